@@ -1,0 +1,84 @@
+"""The configuration, once it is read and checked."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+Period = Literal["day", "week", "month"]
+
+
+class Backend(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The user's description of a place that serves models. Calls under `base_url` take its name."""
+
+    provider: str | None = None
+    base_url: str | None = None
+    context_window: int | None = None
+
+
+class Price(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The user's rates for a model, in USD per million tokens, on one backend or on all.
+
+    Cache reads and writes without a rate cost the same as input; one-hour writes, the same as other writes.
+    """
+
+    model: str
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+    cache_write_1h: float | None = None
+    backend: str | None = None
+
+
+class Budget(msgspec.Struct, frozen=True):
+    """A limit on spend in each calendar period.
+
+    Attributes:
+        match: Values that a call must have, keyed by `backend`, `model`, `agent` or a label's name.
+        per: One such key. Each of its values then has a budget of its own.
+        enforce: Whether applications refuse calls once the limit is spent.
+    """
+
+    name: str
+    limit_usd: float
+    period: Period
+    timezone: str = "UTC"
+    match: dict[str, str] = {}
+    per: str | None = None
+    enforce: bool = False
+
+    def account(self, backend: str, model: str, agent: str, labels: Mapping[str, str]) -> str | None:
+        """The name that such a call is charged to: `name`, or `name/VALUE` with `per`. None if it does not match."""
+        values = {**labels, "backend": backend, "model": model, "agent": agent}
+        if any(values.get(key) != value for key, value in self.match.items()):
+            return None
+        if self.per is None:
+            return self.name
+        return f"{self.name}/{values[self.per]}" if values.get(self.per) else None
+
+
+class Config(msgspec.Struct, frozen=True):
+    """Everything in the configuration file.
+
+    Attributes:
+        labels: The user's labels that reach metrics.
+        timezone: Where days and months begin for `period_cost_usd` and for reports.
+        max_series: Label sets kept apart in metrics; the rest fold into one.
+        gauge_expiry_seconds: How long a context snapshot or a finished run stays in the gauges.
+        refresh_prices: Whether to download a newer price table from time to time.
+    """
+
+    listen: str = "127.0.0.1:9464"
+    ledger: str = "agentfuel.db"
+    token_file: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    labels: tuple[str, ...] = ("team",)
+    timezone: str = "UTC"
+    max_series: int = 2000
+    gauge_expiry_seconds: float = 300
+    refresh_prices: bool = False
+    backends: dict[str, Backend] = {}
+    prices: tuple[Price, ...] = ()
+    budgets: tuple[Budget, ...] = ()

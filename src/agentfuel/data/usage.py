@@ -1,0 +1,49 @@
+"""The running total of tokens and cost."""
+
+from dataclasses import dataclass, fields
+from typing import Protocol
+
+NANO = 1_000_000_000
+"""Nano-dollars in a dollar. Money is summed as integers, so that totals do not depend on the order of calls."""
+
+
+class UsageLike(Protocol):
+    """The least that `Usage.add` needs, which other libraries' tallies have too."""
+
+    @property
+    def input_tokens(self) -> int: ...
+    @property
+    def output_tokens(self) -> int: ...
+    @property
+    def total_cost_usd(self) -> float: ...
+    @property
+    def model_calls(self) -> int: ...
+
+
+@dataclass
+class Usage:
+    """A running total.
+
+    Attributes:
+        input_tokens: Every prompt token, cache reads and writes included.
+        output_tokens: Every generated token, reasoning included.
+        total_cost_usd: The cost of the calls that have a price.
+        unpriced_calls: Calls whose cost is unknown, and so missing from the total.
+    """
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_cost_usd: float = 0.0
+    model_calls: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    unpriced_calls: int = 0
+
+    def add(self, other: UsageLike) -> None:
+        """Add `other` in place. It may have only the first four fields."""
+        for name in USAGE_FIELDS:
+            setattr(self, name, getattr(self, name) + (getattr(other, name, 0) or 0))
+
+
+USAGE_FIELDS = tuple(field.name for field in fields(Usage))
