@@ -1,0 +1,256 @@
+# Prometheus rules for agentfuel. Limits and periods come from the metrics, so the rules fit any budget as they are.
+# Only severity="critical" is meant to page.
+groups:
+  - name: agentfuel-budgets
+    rules:
+      # Replicas on one ledger repeat a figure, and separate ledgers add up.
+      # Just after midnight, a replica's last scrape can still be of the old period.
+      - record: budget:agentfuel_spent_usd:sum
+        expr: |
+          sum by (budget, period) (max by (budget, period, ledger) (
+            agentfuel_budget_spent_usd and agentfuel_budget_period_end_timestamp_seconds > time()
+          ))
+      - record: budget:agentfuel_limit_usd:max
+        expr: max by (budget, period) (agentfuel_budget_limit_usd)
+      - record: budget:agentfuel_spent:ratio
+        expr: round(budget:agentfuel_spent_usd:sum / budget:agentfuel_limit_usd:max, 0.00001)
+      - record: budget:agentfuel_elapsed_seconds:min
+        expr: time() - max by (budget, period) (agentfuel_budget_period_start_timestamp_seconds)
+      - record: budget:agentfuel_left_seconds:max
+        expr: max by (budget, period) (agentfuel_budget_period_end_timestamp_seconds) - time()
+
+      # The pace is the dollars a second that would use the budget up as its period ends. Burn is spend over pace.
+      - record: budget:agentfuel_pace_usd:per_second
+        expr: |
+          budget:agentfuel_limit_usd:max / (budget:agentfuel_elapsed_seconds:min + budget:agentfuel_left_seconds:max)
+      - record: budget:agentfuel_burn:ratio_rate5m
+        expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[5m])) / budget:agentfuel_pace_usd:per_second
+      - record: budget:agentfuel_burn:ratio_rate30m
+        expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[30m])) / budget:agentfuel_pace_usd:per_second
+      - record: budget:agentfuel_burn:ratio_rate1h
+        expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[1h])) / budget:agentfuel_pace_usd:per_second
+      - record: budget:agentfuel_burn:ratio_rate6h
+        expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[6h])) / budget:agentfuel_pace_usd:per_second
+
+      # A budget that exists for a nightly batch spends a day's share in an hour, every night. So leave out an hour
+      # like the busiest one around this time yesterday, provided that one was within a day's share (a burn of 24).
+      - record: budget:agentfuel_unusual_burn:ratio_rate1h
+        expr: |
+          budget:agentfuel_burn:ratio_rate1h
+          unless
+          budget:agentfuel_burn:ratio_rate1h <= 1.2 * (max_over_time(budget:agentfuel_burn:ratio_rate1h[3h] offset 22h) <= 24)
+
+      # The long window says that it matters, the short one that it has not stopped.
+      - alert: AgentfuelBudgetFastBurn
+        expr: budget:agentfuel_unusual_burn:ratio_rate1h{period!="day"} > 14.4 and budget:agentfuel_burn:ratio_rate5m > 14.4
+        labels: {severity: critical}
+        annotations:
+          summary: Budget {{ $labels.budget }} is burning fast
+          description: In the last hour it spent {{ $value | printf "%.0f" }} times its allowed pace, and it has not stopped.
+          runbook_url: docs/alerts.md#agentfuelbudgetfastburn
+
+      # A team that works 40 hours a week burns at 4.2 while it is on budget.
+      - alert: AgentfuelBudgetSlowBurn
+        expr: budget:agentfuel_burn:ratio_rate6h{period!="day"} > 6 and budget:agentfuel_burn:ratio_rate30m > 6
+        labels: {severity: critical}
+        annotations:
+          summary: Budget {{ $labels.budget }} has been burning for hours
+          description: In the last six hours it spent {{ $value | printf "%.1f" }} times its allowed pace.
+          runbook_url: docs/alerts.md#agentfuelbudgetslowburn
+
+      # An hour at 14.4 is 60% of a day, so a daily budget pages when one more hour like the last would finish it.
+      # The floor of 4 spares an eight-hour working day, which burns at 3 and ends close to the limit.
+      - alert: AgentfuelBudgetRunningOut
+        expr: |
+          budget:agentfuel_spent:ratio{period="day"} <= 1
+          and budget:agentfuel_spent:ratio
+            + (budget:agentfuel_unusual_burn:ratio_rate1h > 4) * clamp_max(budget:agentfuel_left_seconds:max, 3600) / 86400 > 1
+          and budget:agentfuel_spent:ratio
+            + (budget:agentfuel_burn:ratio_rate5m > 4) * clamp_max(budget:agentfuel_left_seconds:max, 3600) / 86400 > 1
+        labels: {severity: critical}
+        annotations:
+          summary: Budget {{ $labels.budget }} runs out within the hour
+          description: '{{ $value | humanizePercentage }} of the day''s limit is spent, and the rest is going fast.'
+          runbook_url: docs/alerts.md#agentfuelbudgetrunningout
+
+      # last_over_time carries these two across a restart, which would otherwise resolve them and notify again.
+      - alert: AgentfuelBudgetExhausted
+        expr: |
+          last_over_time(budget:agentfuel_spent:ratio[10m]) > 1
+          and last_over_time(budget:agentfuel_left_seconds:max[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Budget {{ $labels.budget }} is spent
+          description: Spend this {{ $labels.period }} is {{ $value | humanizePercentage }} of the limit.
+          runbook_url: docs/alerts.md#agentfuelbudgetexhausted
+
+      - alert: AgentfuelBudgetNearlySpent
+        expr: last_over_time(budget:agentfuel_spent:ratio[10m]) >= 0.8 <= 1
+        labels: {severity: warning}
+        annotations:
+          summary: Budget {{ $labels.budget }} is nearly spent
+          description: Spend this {{ $labels.period }} is {{ $value | humanizePercentage }} of the limit.
+          runbook_url: docs/alerts.md#agentfuelbudgetnearlyspent
+
+  # Apart from the rest, because it reads a week of samples.
+  - name: agentfuel-forecasts
+    interval: 1m
+    rules:
+      # Spend follows the clock and the working week, so the rest of a day is taken to be like yesterday's, which makes
+      # the forecast the last 24 hours. A week goes likewise, and a month by the last seven days.
+      # Until Prometheus has that much history: the ledger's average for the period, over at least six hours or a day.
+      - record: budget:agentfuel_forecast_usd:sum
+        expr: |
+          sum by (budget, period) (increase(agentfuel_budget_cost_usd_total{period="day"}[1d]))
+            and budget:agentfuel_limit_usd:max offset 1d
+          or
+          sum by (budget, period) (increase(agentfuel_budget_cost_usd_total{period="week"}[7d]))
+            and budget:agentfuel_limit_usd:max offset 7d
+          or
+          budget:agentfuel_spent_usd:sum
+            + sum by (budget, period) (rate(agentfuel_budget_cost_usd_total{period="month"}[7d])) * budget:agentfuel_left_seconds:max
+            and budget:agentfuel_limit_usd:max offset 7d
+          or
+          budget:agentfuel_spent_usd:sum * (1 + budget:agentfuel_left_seconds:max / (
+            clamp_min(budget:agentfuel_elapsed_seconds:min{period="day"}, 21600)
+            or clamp_min(budget:agentfuel_elapsed_seconds:min, 86400)
+          ))
+
+      - alert: AgentfuelBudgetForecastOverrun
+        expr: |
+          round(budget:agentfuel_forecast_usd:sum / budget:agentfuel_limit_usd:max, 0.01) > 1
+          and budget:agentfuel_spent:ratio <= 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Budget {{ $labels.budget }} is heading over its limit
+          description: The forecast for this {{ $labels.period }} is {{ $value | humanizePercentage }} of the limit.
+          runbook_url: docs/alerts.md#agentfuelbudgetforecastoverrun
+
+  # "without" keeps the user's own labels, such as team, for routing.
+  - name: agentfuel-agents
+    rules:
+      # The gauges also hold a run that has just finished, hence the test for growth. Calls catch a model with no price.
+      - alert: AgentfuelRunawayRun
+        expr: |
+          max without (instance, pod) (
+            agentfuel_run_cost_usd and (agentfuel_run_cost_usd > 10 or agentfuel_run_model_calls > 200)
+            and (delta(agentfuel_run_cost_usd[3m]) > 0 or delta(agentfuel_run_model_calls[3m]) > 0)
+            unless agentfuel_runs_active == 0
+          )
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A run of {{ $labels.agent }} keeps going
+          description: It has spent ${{ $value | printf "%.2f" }} on {{ $labels.model }} and is still making calls.
+          runbook_url: docs/alerts.md#agentfuelrunawayrun
+
+      # One full snapshot stays in the gauge for five minutes.
+      - alert: AgentfuelContextNearlyFull
+        expr: max without (instance, pod) (agentfuel_context_utilization_ratio) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The context window of {{ $labels.agent }} stays nearly full
+          description: '{{ $labels.model }} on {{ $labels.backend }} is at {{ $value | humanizePercentage }}.'
+          runbook_url: docs/alerts.md#agentfuelcontextnearlyfull
+
+      - alert: AgentfuelContextTruncated
+        expr: sum without (instance, pod) (increase(agentfuel_context_truncations_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.backend }} is silently cutting the prompts of {{ $labels.agent }}'
+          description: About {{ $value | printf "%.0f" }} calls to {{ $labels.model }} lost input in 15 minutes.
+          runbook_url: docs/alerts.md#agentfuelcontexttruncated
+
+      - alert: AgentfuelCacheHitCollapse
+        expr: |
+          sum without (instance, pod) (increase(agentfuel_cache_read_tokens_total[15m]))
+            / (sum without (instance, pod) (increase(agentfuel_input_tokens_total[15m])) > 100000)
+          < 0.5 * (
+            sum without (instance, pod) (increase(agentfuel_cache_read_tokens_total[6h] offset 15m))
+              / sum without (instance, pod) (increase(agentfuel_input_tokens_total[6h] offset 15m))
+            > 0.3
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The prompt cache of {{ $labels.agent }} has stopped hitting
+          description: '{{ $value | humanizePercentage }} of input to {{ $labels.model }} is cached, under half the usual share.'
+          runbook_url: docs/alerts.md#agentfuelcachehitcollapse
+
+      - alert: AgentfuelModelErrors
+        expr: |
+          (sum without (instance, pod, outcome) (increase(agentfuel_model_calls_total{outcome=~"error|overflow"}[10m])) >= 5)
+            / sum without (instance, pod, outcome) (increase(agentfuel_model_calls_total[10m]))
+          > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls to {{ $labels.model }} on {{ $labels.backend }} are failing
+          description: '{{ $value | humanizePercentage }} of the calls of {{ $labels.agent }} failed in ten minutes.'
+          runbook_url: docs/alerts.md#agentfuelmodelerrors
+
+      - alert: AgentfuelUnpricedCalls
+        expr: sum without (instance, pod) (increase(agentfuel_unpriced_calls_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.model }} on {{ $labels.backend }} has no price'
+          description: About {{ $value | printf "%.0f" }} calls in the last hour are missing from spend and budgets.
+          runbook_url: docs/alerts.md#agentfuelunpricedcalls
+
+  - name: agentfuel-exporter
+    rules:
+      - alert: AgentfuelRecordsDropped
+        expr: sum without (instance, pod) (increase(agentfuel_records_total{outcome=~"dropped|rejected"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Records are being {{ $labels.outcome }}
+          description: About {{ $value | printf "%.0f" }} records in 15 minutes did not reach the ledger.
+          runbook_url: docs/alerts.md#agentfuelrecordsdropped
+
+      - alert: AgentfuelMeterFaults
+        expr: sum without (instance, pod) (increase(agentfuel_meter_faults_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The meter is failing inside an application
+          description: About {{ $value | printf "%.0f" }} faults in 15 minutes. Those calls went through, but may be uncounted.
+          runbook_url: docs/alerts.md#agentfuelmeterfaults
+
+      - alert: AgentfuelConfigReloadFailed
+        expr: agentfuel_config_reload_ok == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} refused its new configuration'
+          description: It still runs on the previous budgets and prices.
+          runbook_url: docs/alerts.md#agentfuelconfigreloadfailed
+
+      # Without the instance, so that forty replicas on one database page once.
+      - alert: AgentfuelLedgerDown
+        expr: count by (job) (agentfuel_ledger_up == 0)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The ledger is down
+          description: '{{ $value }} sidecars cannot record spend, so the budget alerts cannot see it.'
+          runbook_url: docs/alerts.md#agentfuelledgerdown
+
+      # Any job name will do: a sidecar is a target that has served build_info.
+      - alert: AgentfuelExporterDown
+        expr: up == 0 and on (job, instance) last_over_time(agentfuel_build_info[1d])
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The sidecar at {{ $labels.instance }} cannot be scraped
+          description: Its spend is missing from the burn rates.
+          runbook_url: docs/alerts.md#agentfuelexporterdown
+
+      - alert: AgentfuelExporterAbsent
+        expr: absent(agentfuel_ledger_up)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No agentfuel sidecar is being scraped
+          description: No budget alert can fire.
+          runbook_url: docs/alerts.md#agentfuelexporterabsent

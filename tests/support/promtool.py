@@ -1,0 +1,74 @@
+"""Play made-up histories through the shipped rules with `promtool test rules`. Time is in minutes from a Monday, 00:00."""
+
+import json
+import subprocess
+
+from support.programs import ROOT, program
+
+RULES = ROOT / "deploy/prometheus/rules.yml"
+HOUR, DAY = 60, 1440
+PERIODS = {"day": DAY, "week": 7 * DAY, "month": 30 * DAY}
+PAGES = 'severity="critical"'
+
+
+def series(name, values, **labels):
+    """`values` is promtool's notation, or a list with None for a failed scrape."""
+    if not isinstance(values, str):
+        values = " ".join("stale" if value is None else f"{value:.6f}" for value in values)
+    pairs = ",".join(f'{key}="{value}"' for key, value in {"job": "fuel", "instance": "a", **labels}.items())
+    return {"series": f"{name}{{{pairs}}}", "values": values}
+
+
+def budget(limit, period, spend, minutes, *, age=0, spent=0.0, down=range(0), share=1.0, **target):
+    """What a sidecar shows of one budget, scraped every minute.
+
+    Args:
+        spend: The dollars spent in a given minute.
+        age: Minutes of the period that had passed at the start, in which `spent` was spent.
+        down: Minutes in which the sidecar is away. What is spent meanwhile reaches it when it is back.
+        share: The part of the traffic that this replica receives.
+    """
+    length, counter, rows = PERIODS[period], 0.0, []
+    for minute in range(minutes + 1):
+        start = minute - (minute + age) % length
+        if minute and minute == start:
+            spent = 0.0
+        if down and minute == down[0]:
+            counter = 0.0
+        shown = 0.0 if down and minute == down[-1] + 1 else counter
+        rows.append([None] * 6 if minute in down else [limit, spent, start * 60, (start + length) * 60, shown, 1])
+        spent, counter = spent + spend(minute), counter + spend(minute) * share
+    *gauges, cost, up = zip(*rows, strict=True)
+    names = "limit_usd", "spent_usd", "period_start_timestamp_seconds", "period_end_timestamp_seconds"
+    own = {"budget": "teams/search", "period": period, "instance": target.get("instance", "a")}
+    ledger = target.get("ledger", "shared")
+    return [
+        *(series(f"agentfuel_budget_{n}", v, ledger=ledger, **own) for n, v in zip(names, gauges, strict=True)),
+        series("agentfuel_budget_cost_usd_total", cost, **own),
+        series("agentfuel_ledger_up", up, instance=own["instance"]),
+    ]
+
+
+def equals(promql, minute, value):
+    """Expect one sample without labels, or none."""
+    samples = [] if value is None else [{"labels": "{}", "value": value}]
+    return {"expr": promql, "eval_time": f"{minute}m", "exp_samples": samples}
+
+
+def firing(selector, minute):
+    return equals(f'count(ALERTS{{alertstate="firing",{selector}}})', minute, 1)
+
+
+def quiet(selector, minute, since=0):
+    """Expect that nothing of the kind fired from `since` to `minute`."""
+    return equals(f'max_over_time(ALERTS{{alertstate="firing",{selector}}}[{minute - since}m])', minute, None)
+
+
+def play(folder, inputs, *expectations, every=1):
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": expectations}
+    order = ["agentfuel-budgets", "agentfuel-forecasts", "agentfuel-agents", "agentfuel-exporter"]
+    file = folder / "test.yml"
+    settings = {"rule_files": [str(RULES)], "evaluation_interval": f"{every}m", "group_eval_order": order}
+    file.write_text(json.dumps({**settings, "tests": [test]}))
+    done = subprocess.run([program("promtool"), "test", "rules", file], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
