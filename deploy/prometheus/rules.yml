@@ -12,8 +12,9 @@ groups:
           ))
       - record: budget:agentfuel_limit_usd:max
         expr: max by (budget, period) (agentfuel_budget_limit_usd)
+      # Rounded, so that a sum of floats that meets the limit does not pass it.
       - record: budget:agentfuel_spent:ratio
-        expr: round(budget:agentfuel_spent_usd:sum / budget:agentfuel_limit_usd:max, 0.00001)
+        expr: round(1e6 * budget:agentfuel_spent_usd:sum / budget:agentfuel_limit_usd:max) / 1e6
       - record: budget:agentfuel_elapsed_seconds:min
         expr: time() - max by (budget, period) (agentfuel_budget_period_start_timestamp_seconds)
       - record: budget:agentfuel_left_seconds:max
@@ -23,12 +24,16 @@ groups:
       - record: budget:agentfuel_pace_usd:per_second
         expr: |
           budget:agentfuel_limit_usd:max / (budget:agentfuel_elapsed_seconds:min + budget:agentfuel_left_seconds:max)
+      - record: budget:agentfuel_cost_usd:rate5m
+        expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[5m]))
+      - record: budget:agentfuel_cost_usd:rate1h
+        expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[1h]))
       - record: budget:agentfuel_burn:ratio_rate5m
-        expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[5m])) / budget:agentfuel_pace_usd:per_second
+        expr: budget:agentfuel_cost_usd:rate5m / budget:agentfuel_pace_usd:per_second
       - record: budget:agentfuel_burn:ratio_rate30m
         expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[30m])) / budget:agentfuel_pace_usd:per_second
       - record: budget:agentfuel_burn:ratio_rate1h
-        expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[1h])) / budget:agentfuel_pace_usd:per_second
+        expr: budget:agentfuel_cost_usd:rate1h / budget:agentfuel_pace_usd:per_second
       - record: budget:agentfuel_burn:ratio_rate6h
         expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[6h])) / budget:agentfuel_pace_usd:per_second
 
@@ -92,26 +97,27 @@ groups:
           description: Spend this {{ $labels.period }} is {{ $value | humanizePercentage }} of the limit.
           runbook_url: docs/alerts.md#agentfuelbudgetnearlyspent
 
-  # Apart from the rest, because it reads a week of samples.
-  - name: agentfuel-forecasts
-    interval: 1m
-    rules:
       # Spend follows the clock and the working week, so the rest of a day is taken to be like yesterday's, which makes
       # the forecast the last 24 hours. A week goes likewise, and a month by the last seven days.
-      # Until Prometheus has that much history: the ledger's average for the period, over at least six hours or a day.
-      - record: budget:agentfuel_forecast_usd:sum
+      - record: budget:agentfuel_like_before_usd:sum
         expr: |
-          sum by (budget, period) (increase(agentfuel_budget_cost_usd_total{period="day"}[1d]))
+          86400 * avg_over_time(budget:agentfuel_cost_usd:rate5m{period="day"}[1d:5m])
             and budget:agentfuel_limit_usd:max offset 1d
           or
-          sum by (budget, period) (increase(agentfuel_budget_cost_usd_total{period="week"}[7d]))
+          604800 * avg_over_time(budget:agentfuel_cost_usd:rate1h{period="week"}[7d:1h])
             and budget:agentfuel_limit_usd:max offset 7d
           or
           budget:agentfuel_spent_usd:sum
-            + sum by (budget, period) (rate(agentfuel_budget_cost_usd_total{period="month"}[7d])) * budget:agentfuel_left_seconds:max
+            + avg_over_time(budget:agentfuel_cost_usd:rate1h{period="month"}[7d:1h]) * budget:agentfuel_left_seconds:max
             and budget:agentfuel_limit_usd:max offset 7d
-          or
-          budget:agentfuel_spent_usd:sum * (1 + budget:agentfuel_left_seconds:max / (
+
+      # Never below what is spent. Until Prometheus has that much history, the forecast is the ledger's average for the
+      # period, taken over at least six hours of a day, or a day of a longer period.
+      - record: budget:agentfuel_forecast_usd:sum
+        expr: |
+          budget:agentfuel_like_before_usd:sum > budget:agentfuel_spent_usd:sum
+          or budget:agentfuel_spent_usd:sum and budget:agentfuel_like_before_usd:sum
+          or budget:agentfuel_spent_usd:sum * (1 + budget:agentfuel_left_seconds:max / (
             clamp_min(budget:agentfuel_elapsed_seconds:min{period="day"}, 21600)
             or clamp_min(budget:agentfuel_elapsed_seconds:min, 86400)
           ))

@@ -64,7 +64,11 @@ CASES = {
         [outcomes("records_total", {}, dropped="0 7x5"), outcomes("records_total", {}, rejected="0 1x5")],
         [outcomes("records_total", {}, accepted="0+9x5", duplicate="0+9x5", dropped="0x5")],
     ),
-    "MeterFaults": (5, [[series("agentfuel_meter_faults_total", "0 1x5")]], [[series("agentfuel_meter_faults_total", "1x5")]]),
+    "MeterFaults": (
+        5,
+        [[series("agentfuel_meter_faults_total", "0 1x5")]],
+        [[series("agentfuel_meter_faults_total", "1x5")]],
+    ),
     "ConfigReloadFailed": (
         9,
         [[series("agentfuel_config_reload_ok", "1 0x9")]],

@@ -53,7 +53,8 @@ def test_a_burst_that_midnight_will_cut_short_pages_no_one(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("limit", "period", "dollars_a_day", "days"), [(3000, "month", 3000 / 22, 2), (500, "week", 100, 5), (100, "day", 100, 2)]
+    ("limit", "period", "dollars_a_day", "days"),
+    [(3000, "month", 3000 / 22, 2), (500, "week", 100, 5), (100, "day", 100, 2)],
 )
 def test_spending_the_whole_budget_in_office_hours_pages_no_one(tmp_path, limit, period, dollars_a_day, days):
     inputs = budget(limit, period, office_hours(dollars_a_day), days * DAY, down=range(16 * HOUR, 16 * HOUR + 5))
@@ -73,7 +74,8 @@ def test_a_budget_made_for_a_batch_learns_it_in_one_night(tmp_path, limit, perio
         return nightly(40, 20)(minute) + runaway(2 * DAY + 2 * HOUR, 0.5 if period == "day" else 2)(minute)
 
     inputs = budget(limit, period, spend, 2 * DAY + 140)
-    first, second, third = firing(PAGES, 140), quiet(PAGES, 2 * DAY, since=200), firing(PAGES, 2 * DAY + 140)
+    page = named("Exhausted" if period == "day" else "FastBurn")
+    first, second, third = firing(PAGES, 140), quiet(PAGES, 2 * DAY, since=200), firing(page, 2 * DAY + 140)
     play(tmp_path, inputs, first, second, third, every=5)
 
 
@@ -135,7 +137,7 @@ def test_a_forecast_needs_no_history_and_only_warns(tmp_path, spent, forecast):
     ("limit", "period", "days", "forecast"), [(100, "day", 1, 90), (500, "week", 7, 450), (2200, "month", 7, 1970)]
 )
 def test_with_history_the_forecast_knows_about_nights_and_weekends(tmp_path, limit, period, days, forecast):
-    evening = days * DAY + 17 * HOUR
+    evening = days * DAY + 18 * HOUR
     play(
         tmp_path,
         budget(limit, period, office_hours(90), evening),

@@ -66,9 +66,8 @@ def quiet(selector, minute, since=0):
 
 def play(folder, inputs, *expectations, every=1):
     test = {"interval": "1m", "input_series": inputs, "promql_expr_test": expectations}
-    order = ["agentfuel-budgets", "agentfuel-forecasts", "agentfuel-agents", "agentfuel-exporter"]
     file = folder / "test.yml"
-    settings = {"rule_files": [str(RULES)], "evaluation_interval": f"{every}m", "group_eval_order": order}
+    settings = {"rule_files": [str(RULES)], "evaluation_interval": f"{every}m"}
     file.write_text(json.dumps({**settings, "tests": [test]}))
     done = subprocess.run([program("promtool"), "test", "rules", file], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
