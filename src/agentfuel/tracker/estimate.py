@@ -1,0 +1,100 @@
+"""Token counts without a tokenizer, each with the least that any common tokenizer would make of the same input."""
+
+import re
+from string import ascii_lowercase, ascii_uppercase, digits
+
+import msgspec
+
+from agentfuel.formats.prompt_content import Content, read_tools
+
+# Tokenizers split where one class of character gives way to another. Each class has a bit of its own, and a space has
+# none, because it joins the word that follows. So the bits that flip from byte to byte count twice for each token.
+_LOWER, _UPPER, _DIGIT, _BREAK, _OTHER = 1, 2, 4, 8, 16
+_CLASS_OF = {ascii_lowercase: _LOWER, ascii_uppercase: _UPPER, digits: _DIGIT, "\n\r\t": _BREAK, " ": 0}
+_CLASSES = bytes(
+    next((bit for members, bit in _CLASS_OF.items() if chr(byte) in members), _OTHER if byte < 128 else _LOWER)
+    for byte in range(256)
+)
+
+# Tokens for each, fitted to six tokenizers. An extra byte is one of a UTF-8 character's after its first.
+PER_BYTE, PER_FLIP, PER_DIGIT, PER_EXTRA_BYTE, PER_TURN, PER_CALL = 0.025, 0.42, 0.68, 0.33, 4, 16
+# The least that the first two, a digit and an extra byte come to, as a share of the above.
+_LEAST_OF_WORDS, _LEAST_OF_DIGITS, _LEAST_OF_EXTRA_BYTES = 0.75, 0.3, 0.1
+# What the request does not show. These are starting points, which the reported total corrects.
+_PICTURE, _FILE, _HOSTED_TOOL = 1000, 3000, 500
+
+_SLICES, _SLICE_LENGTH = 32, 256
+
+
+class Size(msgspec.Struct, frozen=True, gc=False):
+    """A likely number of tokens, and the least that it can be."""
+
+    tokens: float = 0.0
+    least: float = 0.0
+
+    def __add__(self, other: "Size") -> "Size":
+        return Size(self.tokens + other.tokens, self.least + other.least)
+
+
+NOTHING = Size()
+
+
+class Style(msgspec.Struct, frozen=True):
+    """How a family of models turns a request into tokens.
+
+    Attributes:
+        text: Tokens of text, for each token of an open model's tokenizer.
+        tools: Tokens of tools, for each token of their JSON.
+        preamble: Tokens that explain how to call tools, whenever there are any.
+        tools_doubt: The standard error of the tools' estimate, as a share of it.
+    """
+
+    text: float
+    tools: float
+    preamble: float
+    tools_doubt: float
+
+
+_ANY_TEMPLATE = Style(text=1.0, tools=1.25, preamble=50, tools_doubt=0.35)
+_ANTHROPIC = Style(text=1.1, tools=1.4, preamble=500, tools_doubt=0.2)
+_OPENAI = Style(text=0.97, tools=0.68, preamble=20, tools_doubt=0.2)
+_OPENAI_MODEL = re.compile(r"(^|[/.:])(gpt-|chatgpt|codex|o\d)")
+
+
+def style_of(provider: str, model: str) -> Style:
+    """The model's name decides, because gateways and clouds serve the models of many makers."""
+    name = model.lower()
+    if "claude" in name or provider == "anthropic":
+        return _ANTHROPIC
+    return _OPENAI if provider == "openai" or _OPENAI_MODEL.search(name) else _ANY_TEMPLATE
+
+
+def size_of_text(text: str, scale: float = 1.0) -> Size:
+    """Estimate from the whole of a short text, or from evenly spread slices of a long one."""
+    if (length := len(text)) > _SLICES * _SLICE_LENGTH:
+        step = length // _SLICES
+        text = "".join([text[start : start + _SLICE_LENGTH] for start in range(0, step * _SLICES, step)])
+        scale *= length / len(text)
+    classes = text.encode().translate(_CLASSES)
+    bits = int.from_bytes(classes)
+    words = PER_BYTE * len(classes) + PER_FLIP * (bits ^ bits >> 8).bit_count()
+    numbers, foreign = PER_DIGIT * classes.count(_DIGIT), PER_EXTRA_BYTE * (len(classes) - len(text))
+    least = _LEAST_OF_WORDS * words + _LEAST_OF_DIGITS * numbers + _LEAST_OF_EXTRA_BYTES * foreign
+    return Size(scale * (words + numbers + foreign), scale * least)
+
+
+def size_of_content(content: Content, style: Style) -> Size:
+    """Everything in some messages, but for their reasoning, their optional text and the text of system messages."""
+    text = size_of_text("\n".join(content.text), style.text)
+    framing = PER_TURN * content.turns + PER_CALL * content.calls
+    unseen = _PICTURE * content.pictures + _FILE * content.files
+    return Size(text.tokens + content.token_ids + framing + unseen, text.least + content.token_ids + framing / 4)
+
+
+def size_of_tools(tools: bytes, style: Style) -> Size:
+    text, hosted = read_tools(tools)
+    if not text and not hosted:
+        return NOTHING
+    json = size_of_text(text)
+    # The most compact templates write a tool as a TypeScript signature, in about half the tokens of its JSON.
+    return Size(style.preamble + style.tools * json.tokens + _HOSTED_TOOL * hosted, 0.6 * json.least)
