@@ -1,1 +1,8 @@
-"""The providers' wire formats."""
+"""The providers' wire formats: which requests are model calls, and what their responses report."""
+
+from agentfuel.formats.overflow import is_overflow
+from agentfuel.formats.paths import format_for, model_in_path
+from agentfuel.formats.reading import Format, StreamReader
+from agentfuel.formats.reply import Reply
+
+__all__ = ["Format", "Reply", "StreamReader", "format_for", "is_overflow", "model_in_path"]

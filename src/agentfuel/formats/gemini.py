@@ -1,0 +1,148 @@
+"""Google's `generateContent` and embeddings, on the Gemini API and on Vertex AI. Both leave out counts that are 0."""
+
+from typing import Any
+
+from agentfuel.formats.reading import Format
+from agentfuel.formats.reply import Reply, Tokens, Wire, served_tier
+
+
+class _Camel(Wire, rename="camel"):
+    pass
+
+
+class _Modality(_Camel):
+    modality: str | None = None
+    token_count: Tokens = None
+
+
+class _Usage(_Camel):
+    prompt_token_count: Tokens = None
+    tool_use_prompt_token_count: Tokens = None
+    cached_content_token_count: Tokens = None
+    candidates_token_count: Tokens = None
+    thoughts_token_count: Tokens = None
+    prompt_tokens_details: list[_Modality] | None = None
+    tool_use_prompt_tokens_details: list[_Modality] | None = None
+    cache_tokens_details: list[_Modality] | None = None
+    candidates_tokens_details: list[_Modality] | None = None
+    service_tier: str | None = None
+    traffic_type: str | None = None
+
+
+class _Source(_Camel):
+    web: Wire | None = None
+    maps: Wire | None = None
+
+
+class _Grounding(_Camel):
+    web_search_queries: list[str] | None = None
+    image_search_queries: list[str] | None = None
+    grounding_chunks: list[_Source] | None = None
+
+
+class _Candidate(_Camel):
+    index: int | None = None
+    finish_reason: str | None = None
+    grounding_metadata: _Grounding | None = None
+
+
+class _Feedback(_Camel):
+    block_reason: str | None = None
+
+
+class _Response(_Camel):
+    model_version: str | None = None
+    response_id: str | None = None
+    candidates: list[_Candidate] | None = None
+    prompt_feedback: _Feedback | None = None
+    usage_metadata: _Usage | None = None
+    error: Any = None
+
+
+def _modalities(usage: _Usage) -> dict[str, int]:
+    units: dict[str, int] = {}
+    for unit, parts in (
+        ("input_{}_tokens", usage.prompt_tokens_details),
+        ("input_{}_tokens", usage.tool_use_prompt_tokens_details),
+        ("cache_{}_read_tokens", usage.cache_tokens_details),
+        ("output_{}_tokens", usage.candidates_tokens_details),
+    ):
+        for part in parts or ():
+            if part.token_count and part.modality in ("AUDIO", "IMAGE", "VIDEO"):
+                name = unit.format(part.modality.lower())
+                units[name] = units.get(name, 0) + part.token_count
+    return units
+
+
+def _searches(grounding: _Grounding) -> tuple[str, int]:
+    queries = len({*(grounding.web_search_queries or ()), *(grounding.image_search_queries or ())} - {""})
+    sources = grounding.grounding_chunks or ()
+    if any(source.maps for source in sources) and not any(source.web for source in sources):
+        return "maps_searches", queries or 1
+    return "web_searches", queries
+
+
+def _read(body: _Response) -> Reply:
+    candidates = body.candidates or ()
+    reasons = [candidate.finish_reason for candidate in candidates if candidate.finish_reason]
+    if body.prompt_feedback and body.prompt_feedback.block_reason:
+        reasons.append(body.prompt_feedback.block_reason)
+    reply = Reply(
+        model=body.model_version or None,
+        response_id=body.response_id,
+        finish_reasons=tuple(reasons),
+        final=False,
+        failed=bool(body.error),
+    )
+    usage = body.usage_metadata
+    if usage is None or not usage.prompt_token_count:
+        return reply
+    # Every chunk of a stream restates the totals so far.
+    reply.final = bool(reasons) or not (candidates or reply.failed)
+    reply.input_tokens = usage.prompt_token_count + (usage.tool_use_prompt_token_count or 0)
+    reply.context_tokens = usage.prompt_token_count if usage.tool_use_prompt_token_count else None
+    reply.cache_read_tokens = usage.cached_content_token_count or 0
+    reply.reasoning_tokens = usage.thoughts_token_count or 0
+    reply.output_tokens = (usage.candidates_token_count or 0) + reply.reasoning_tokens
+    vertex_tier = (usage.traffic_type or "").partition("ON_DEMAND_")[2]
+    reply.tier = served_tier((vertex_tier or usage.service_tier or "").lower())
+    units = _modalities(usage)
+    for candidate in candidates:
+        if candidate.grounding_metadata:
+            name, count = _searches(candidate.grounding_metadata)
+            units[name] = units.get(name, 0) + count
+    reply.units = units or None
+    return reply
+
+
+class _Statistics(Wire):
+    token_count: Tokens = None
+
+
+class _Embedding(Wire):
+    statistics: _Statistics | None = None
+
+
+class _Prediction(Wire):
+    embeddings: _Embedding | None = None
+
+
+class _Embeddings(_Camel):
+    usage_metadata: _Usage | None = None
+    predictions: list[_Prediction] | None = None  # Vertex AI's `predict`
+    error: Any = None
+
+
+def _read_embeddings(body: _Embeddings) -> Reply:
+    reply = _read(_Response(usage_metadata=body.usage_metadata, error=body.error))
+    if reply.input_tokens is None:
+        each = [one.embeddings.statistics for one in body.predictions or () if one.embeddings]
+        reply.input_tokens = sum(one.token_count or 0 for one in each if one) or None
+    reply.output_tokens, reply.final = 0, reply.input_tokens is not None
+    return reply
+
+
+_MARKS = (rb'TokenCount"', rb'Reason"', rb'groundingMetadata"')
+
+GENERATE = Format("gemini", "generate_content", _Response, _read, _MARKS, rb"text")
+EMBED = Format("gemini-embed", "embeddings", _Embeddings, _read_embeddings)

@@ -1,0 +1,206 @@
+"""Reads bodies and streams, given a format's description.
+
+A stream is read as the body that it adds up to: the few events that carry more than text are merged into one.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import msgspec
+
+from agentfuel.formats.framing import UsageFilter, unframe
+from agentfuel.formats.overflow import is_overflow
+from agentfuel.formats.reply import Reply, Wire
+
+BLOCK_BYTES = 128 * 1024
+MAX_EVENT_BYTES = 64 * 1024 * 1024
+
+_BYTES_PER_TOKEN = 4
+_NAMES_MODEL = re.compile(rb'"model(?:Version)?":\s*"[^"]')
+# Gemini without `alt=sse`, or a server that answers a request for a stream with one indented body.
+_ONE_DOCUMENT = (b"[", b"{\n", b"{\r")
+
+W = TypeVar("W", bound=Wire)
+
+
+def merge(old: W | None, new: W) -> W:
+    """Update `old` with whatever `new` states. Items that have an `index`, such as choices, are matched by it."""
+    if old is None:
+        return new
+    for name, value in zip(new.__struct_fields__, msgspec.structs.astuple(new), strict=True):
+        if value is None or value == "" or value == []:
+            continue
+        before = getattr(old, name)
+        if isinstance(value, Wire) and type(before) is type(value):
+            value = merge(before, value)
+        elif before and isinstance(value, list) and isinstance(value[0], Wire) and hasattr(value[0], "index"):
+            items = {item.index: item for item in before}
+            value = list((items | {item.index: merge(items.get(item.index), item) for item in value}).values())
+        setattr(old, name, value)
+    return old
+
+
+class Format:
+    """One wire format.
+
+    Args:
+        name: Ours for the format.
+        operation: OpenTelemetry's name for such a call.
+        shape: What to decode from a body or an event.
+        to_reply: Reads a body, or a stream's merged events.
+        marks: Patterns, one of which is in every event that must be decoded. Each begins with plain text, which `re`
+            finds many times faster than it tries alternatives.
+        text_keys: A pattern for the keys of generated text, by which output is estimated when usage never comes.
+        is_usage_only: Whether an event is the one that `stream_options.include_usage` adds.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        operation: str,
+        shape: type[W],
+        to_reply: Callable[[W], Reply],
+        marks: Iterable[bytes] = (),
+        text_keys: bytes | None = None,
+        is_usage_only: Callable[[W], bool] | None = None,
+    ) -> None:
+        self.name, self.operation = name, operation
+        self.shape: type[Any] = shape
+        self.to_reply: Callable[[Any], Reply] = to_reply
+        self.is_usage_only: Callable[[Any], bool] | None = is_usage_only
+        self.marks = [re.compile(mark) for mark in (*marks, rb'error"')]
+        self._text = text_keys and re.compile(rb'"(?:%b)":\s*"((?:[^"\\]++|\\.)++)' % text_keys)
+        self._decoder = msgspec.json.Decoder(shape | list[shape], strict=False)  # type: ignore[valid-type]
+
+    def __repr__(self) -> str:
+        return f"<Format {self.name}>"
+
+    def read(self, body: bytes) -> Reply:
+        """Read a whole response. One that cannot be understood gives a reply without counts."""
+        event = self.decode(body)
+        if event is None:
+            stream = self.stream()
+            stream.feed(body)
+            return stream.reply()
+        reply = self.to_reply(event)
+        if not reply.final:
+            reply.generated_tokens = self.rough_tokens(body)
+        if reply.failed:
+            reply.overflow = is_overflow(body)
+        return reply
+
+    def stream(self, hide_usage: bool = False) -> "StreamReader":
+        """A reader for one streamed response. `hide_usage` keeps the usage-only event from the caller."""
+        return StreamReader(self, hide_usage)
+
+    def decode(self, document: bytes) -> Any:
+        """A body or an event as `shape`, a list of events merged into one, or None for anything else."""
+        try:
+            try:
+                found = self._decoder.decode(document)
+            except msgspec.DecodeError:
+                # The SDKs accept, and so users pay for, -Infinity in logprobs and text cut inside a surrogate pair.
+                found = msgspec.convert(json.loads(document), self._decoder.type, strict=False)
+        except (ValueError, RecursionError):
+            return None
+        if not isinstance(found, list):
+            return found
+        merged = None
+        for event in found:
+            merged = merge(merged, event)
+        return merged
+
+    def rough_tokens(self, data: bytes) -> int:
+        """About how many tokens of output these events hold. A piece of text is at least one."""
+        pieces = self._text.findall(data) if self._text else []
+        text = b"".join(pieces)
+        return max(len(pieces), (len(text) - 3 * text.count(b"\\u")) // _BYTES_PER_TOKEN)
+
+
+class StreamReader:
+    """Watches a stream go by. Chunks are handed on at once, and looked at a block at a time, which is far cheaper."""
+
+    def __init__(self, wire_format: Format, hide_usage: bool) -> None:
+        self._format = wire_format
+        self._filter = UsageFilter(self._is_usage_only) if hide_usage and wire_format.is_usage_only else None
+        self._chunks: list[bytes] = []
+        self._room = BLOCK_BYTES
+        self._opening = b""
+        self._merged: Any = None
+        self._generated_tokens = 0
+        self._overflow = False
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Take the next chunk, and return what the caller should get."""
+        self._chunks.append(chunk)
+        self._room -= len(chunk)
+        if self._room < 0:
+            self._read_block()
+        return self._filter.feed(chunk) if self._filter else chunk
+
+    def rest(self) -> bytes:
+        """What was held back when the stream ended in the middle of an event."""
+        if not self._filter:
+            return b""
+        held, self._filter.held = self._filter.held, b""
+        return b"" if self._is_usage_only(held) else held
+
+    def reply(self) -> Reply:
+        """What the stream has said so far."""
+        lines, unfinished = self._split()
+        if self._opening.startswith(_ONE_DOCUMENT):
+            self._take(unfinished)
+        # The last line may lack only its end. Reading events again later changes nothing.
+        self._read_lines(lines + unfinished)
+        reply = self._format.to_reply(self._merged or self._format.shape())
+        if not reply.final:
+            reply.generated_tokens = self._generated_tokens + self._format.rough_tokens(lines + unfinished)
+        reply.overflow = reply.failed and self._overflow
+        return reply
+
+    def _split(self) -> tuple[bytes, bytes]:
+        data = b"".join(self._chunks)
+        if len(self._opening) < 2:
+            self._opening = data[:2]
+        if self._opening.startswith(b"\0"):
+            return unframe(data)
+        end = 0 if self._opening.startswith(_ONE_DOCUMENT) else data.rfind(b"\n") + 1
+        return data[:end], data[end:]
+
+    def _read_block(self) -> None:
+        lines, unfinished = self._split()
+        self._read_lines(lines)
+        self._generated_tokens += self._format.rough_tokens(lines)
+        self._chunks = [unfinished] if len(unfinished) <= MAX_EVENT_BYTES else []
+        # Waiting for a long event to double keeps the copying linear.
+        self._room = max(BLOCK_BYTES, sum(map(len, self._chunks)))
+
+    def _read_lines(self, lines: bytes) -> None:
+        marks = self._format.marks
+        spans = {_line_around(lines, found.start()) for found in [_NAMES_MODEL.search(lines)] if found}
+        for mark in marks:
+            end = 0
+            while found := mark.search(lines, end):
+                start, end = _line_around(lines, found.start())
+                spans.add((start, end))
+        for start, end in sorted(spans):
+            if lines.startswith((b"data:", b"{"), start):
+                self._take(lines[start:end].removeprefix(b"data:"))
+
+    def _take(self, document: bytes) -> None:
+        event = self._format.decode(document)
+        if event is not None:
+            self._merged = merge(self._merged, event)
+            if self._merged.error:
+                self._overflow = self._overflow or is_overflow(document)
+
+    def _is_usage_only(self, text: bytes) -> bool:
+        event = self._format.decode(text.partition(b"data:")[2])
+        return bool(event and self._format.is_usage_only and self._format.is_usage_only(event))
+
+
+def _line_around(data: bytes, position: int) -> tuple[int, int]:
+    end = data.find(b"\n", position)
+    return data.rfind(b"\n", 0, position) + 1, len(data) if end < 0 else end

@@ -1,0 +1,84 @@
+"""The rates that the price table lacks. Each gives way to the table's own, once it has one.
+
+Unless a comment names another source, they are from `model_prices_and_context_window.json` in LiteLLM 1.115.1.
+"""
+
+import re
+from decimal import Decimal
+
+from agentfuel.pricing.table import Prices
+
+RESIDENCY = Decimal("1.1")
+"""The factor on token rates for inference that is kept in one region."""
+
+# The hosts that charge it, and for which models. Anthropic's own API says so in the response.
+_REGIONAL = {
+    r"(us|eu)\.api\.openai\.com": r"gpt-(5\.[4-9]|[6-9])",
+    r"[\w-]+-aiplatform\.googleapis\.com|aiplatform\.\w+\.rep\.googleapis\.com": (
+        r"claude-[a-z]+-(4-[5-9]|[5-9])|gemini-(3\.1-flash-(lite|image)|3\.[5-9]|[4-9])"
+    ),
+}
+
+# The factor on token rates, by "provider tier model".
+_TIERS = {
+    r"(openai|azure|anthropic|google|aws) (flex|batch) ": "0.5",
+    r"google priority gemini": "1.8",
+    r"aws priority ": "1.75",
+}
+
+# Dollars per million tokens: input, cache read, output.
+_FINE_TUNES = {
+    "ft:gpt-4o": ("3.75", "1.875", "15"),
+    "ft:gpt-4o-mini": ("0.3", "0.15", "1.2"),
+    "ft:gpt-4.1": ("3", "0.75", "12"),
+    "ft:gpt-4.1-mini": ("0.8", "0.2", "3.2"),
+    "ft:gpt-4.1-nano": ("0.2", "0.05", "0.8"),
+    "ft:o4-mini": ("4", "1", "16"),
+}
+
+# Dollars per thousand, by model. The table has the first two for the maker's own API, but not for its resellers.
+_FEES = (
+    (r"claude|gpt-|^o\d", "web_searches_kcount", "10"),
+    (r"gpt-|^o\d", "storage_searches_kcount", "2.5"),
+    (r"gpt-4o(-mini)?-search", "requests_kcount", "25"),
+    (r"gpt-5-search", "requests_kcount", "10"),
+    (r"gemini-2", "maps_searches_kcount", "25"),
+    (r"gemini-[3-9]", "maps_searches_kcount", "14"),
+)
+
+
+def fine_tune_base(name: str) -> str | None:
+    """The base of a fine-tuned model whose rates are here, from OpenAI's or Azure's name for it."""
+    found = re.match(r"ft:([\w.-]+?)-\d{4}-\d\d-\d\d|([\w.-]+?)-\d{4}-\d\d-\d\d\.ft-", name)
+    base = found and (found[1] or found[2])
+    return base if f"ft:{base}" in _FINE_TUNES else None
+
+
+def complete(model: str, prices: Prices) -> Prices:
+    """A listing's prices with the missing ones added."""
+    added = {key: Decimal(fee) for pattern, key, fee in _FEES if re.search(pattern, model)}
+    if tuned := _FINE_TUNES.get(model if model.startswith("ft:") else f"ft:{fine_tune_base(model)}"):
+        # These may have been found under their base model, whose rates are lower.
+        prices = prices | dict(zip(("input_mtok", "cache_read_mtok", "output_mtok"), map(Decimal, tuned), strict=True))
+    if "cache_write_mtok" in prices:
+        added["cache_write_12h_mtok"] = 2 * prices["cache_write_mtok"]
+        if "claude" in model:
+            added["cache_write_1h_mtok"] = 2 * prices["input_mtok"]
+    return added | prices
+
+
+def tier_factor(provider: str, tier: str, model: str) -> Decimal | None:
+    """What a tier does to token rates, or None if that is not known."""
+    return next(
+        (Decimal(by) for pattern, by in _TIERS.items() if re.match(pattern, f"{provider} {tier} {model}")), None
+    )
+
+
+def is_regional(host: str, model: str) -> bool:
+    """Whether this host charges `RESIDENCY` for the model."""
+    return any(re.fullmatch(hosts, host) and re.match(models, model) for hosts, models in _REGIONAL.items())
+
+
+def bills_search_per_prompt(model: str) -> bool:
+    """Before version 3, Gemini charges once for a grounded prompt, however many queries it ran."""
+    return model.startswith(("gemini-1", "gemini-2"))

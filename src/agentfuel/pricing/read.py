@@ -1,0 +1,138 @@
+"""`read_usage`: the tokens and cost of a response that the caller already has."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from agentfuel.data.usage import NANO, Usage
+from agentfuel.formats import Format, Reply, anthropic, bedrock, gemini, ollama, openai
+from agentfuel.formats.framing import unframe
+from agentfuel.pricing.cost import price
+
+
+def read_usage(response: object, *, provider: str, model: str | None = None, at: datetime | None = None) -> Usage:
+    """The usage of one model call. A call whose cost cannot be known has `unpriced_calls` 1.
+
+    Args:
+        response: A body or a stream's text (as a dict, bytes or str), an SDK's response object, or a list of stream
+            events. Its format is told from its shape.
+        provider: Who served it: a genai-prices id such as "openai", "anthropic", "google" or "aws", or "ollama".
+        model: The model asked for. Needed where the response does not name one, as on Bedrock.
+        at: When the call was made, which decides the prices. Now by default; UTC if it has no time zone.
+
+    Raises:
+        TypeError: `response` is none of those things.
+        ValueError: It is text, but holds no JSON.
+    """
+    reply = _reply(_events(response))
+    at = at or datetime.now(UTC)
+    cost = price(reply, provider=provider, model=model, at=at if at.tzinfo else at.replace(tzinfo=UTC))
+    return Usage(
+        input_tokens=reply.input_tokens or 0,
+        output_tokens=reply.output_tokens or 0,
+        total_cost_usd=cost.nanousd / NANO if cost else 0.0,
+        model_calls=1,
+        cache_read_tokens=reply.cache_read_tokens,
+        cache_write_tokens=reply.cache_write_tokens,
+        reasoning_tokens=reply.reasoning_tokens,
+        unpriced_calls=int(cost is None),
+    )
+
+
+def _events(response: Any) -> list[dict[str, Any]]:
+    """The response as plain events. A body is a single one."""
+    if isinstance(response, str | bytes | bytearray):
+        return _events_in_text(response.encode(errors="replace") if isinstance(response, str) else bytes(response))
+    if hasattr(response, "model_dump"):
+        response = response.model_dump(by_alias=True, exclude_none=True, warnings=False)
+    if isinstance(response, Mapping):
+        # OpenAI's stream helper and boto3's InvokeModel wrap each event.
+        inner = response.get("chunk")
+        return _events(inner.get("bytes", inner)) if isinstance(inner, Mapping) else [dict(response)]
+    if isinstance(getattr(response, "content", None), bytes):
+        return _events(response.content)
+    if not isinstance(response, Iterable):
+        kind = type(response).__name__
+        raise TypeError(f"read_usage takes a response body, an SDK's response or a list of stream events, not {kind}")
+    parts = list(response)
+    if parts and all(isinstance(part, bytes | str) for part in parts):
+        # Chunks as they came off the wire hold their own line ends; `iter_lines` has taken them off.
+        raw = [part.encode() if isinstance(part, str) else part for part in parts]
+        return _events((b"" if any(b"\n" in part or b"\0" in part for part in raw) else b"\n").join(raw))
+    return [event for part in parts for event in _events(part)]
+
+
+def _events_in_text(text: bytes) -> list[dict[str, Any]]:
+    try:
+        documents = [json.loads(text)]
+    except ValueError:
+        documents = []
+        for line in (unframe(text)[0] if text.startswith(b"\0") else text).splitlines():
+            try:
+                documents.append(json.loads(line.removeprefix(b"data:")))
+            except ValueError:
+                continue  # The names of events, comments, [DONE], and a last line that was cut off.
+    documents = [one for found in documents for one in (found if isinstance(found, list) else [found])]
+    events = [event for one in documents if isinstance(one, dict) for event in _events(one)]
+    if not events:
+        raise ValueError(f"read_usage found no JSON body or stream event in {len(text)} bytes of text")
+    return events
+
+
+def _reply(events: list[dict[str, Any]]) -> Reply:
+    if len(events) == 1 and "custom_id" in events[0]:
+        # A line of a batch's results. OpenAI's does not say that it was served at batch rates.
+        result = events[0].get("response") or events[0].get("result") or {}
+        return msgspec.structs.replace(_reply(_events(result.get("body") or result.get("message") or {})), tier="batch")
+    events = [_as_body(event) for event in events]
+    found = next(filter(None, map(_format_of, events)), openai.CHAT)
+    return found.read(json.dumps(events, default=_plain).encode())
+
+
+def _plain(value: Any) -> Any:
+    """Nothing that is counted is of a type that JSON lacks, but an SDK's object may be nested in a dict."""
+    return _events(value)[0] if hasattr(value, "model_dump") or isinstance(value, Mapping) else None
+
+
+def _as_body(event: dict[str, Any]) -> dict[str, Any]:
+    if event.keys() & {"usage_metadata", "prompt_token_count"}:
+        event = _camel_case(event)  # google-genai's `model_dump()`
+    if "promptTokenCount" in event:
+        return {"usageMetadata": event}
+    if event.keys() & {"prompt_tokens", "input_tokens", "inputTokens"}:
+        return {"usage": event}
+    if "metadata" in event and "embeddings" in event and "usageMetadata" not in event:
+        counts = [(one.get("statistics") or {}).get("tokenCount") or 0 for one in event["embeddings"]]
+        return {"usageMetadata": {"promptTokenCount": sum(counts)}}  # google-genai's embeddings from Vertex AI
+    return event
+
+
+def _camel_case(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {re.sub(r"_(.)", lambda at: at[1].upper(), str(key)): _camel_case(item) for key, item in value.items()}
+    return [_camel_case(item) for item in value] if isinstance(value, list) else value
+
+
+def _format_of(event: dict[str, Any]) -> Format | None:
+    usage = event.get("usage")
+    counts = (usage if isinstance(usage, Mapping) else _plain(usage) or {}).keys()
+    kind = str(event.get("type") or event.get("object"))
+    if "choices" in event or "prompt_tokens" in counts or kind == "list":
+        return openai.CHAT
+    if kind.startswith("response"):
+        return openai.RESPONSES
+    if kind.startswith(("message", "content_block")) or counts & {"cache_read_input_tokens", "cache_creation"}:
+        return anthropic.MESSAGES
+    if "input_tokens" in counts:
+        return openai.RESPONSES if counts & {"input_tokens_details", "total_tokens"} else anthropic.MESSAGES
+    if "predictions" in event:
+        return gemini.EMBED
+    if event.keys() & {"usageMetadata", "candidates"}:
+        return gemini.GENERATE
+    if "inputTokens" in counts or event.keys() & {"messageStart", "messageStop", "stopReason", "metadata"}:
+        return bedrock.CONVERSE
+    return ollama.CHAT if event.keys() & {"done", "eval_count", "prompt_eval_count"} else None
