@@ -62,6 +62,7 @@ class Config(msgspec.Struct, frozen=True):
     """Everything in the configuration file.
 
     Attributes:
+        allowed_hosts: Domain names by which a sidecar on loopback may be reached, besides local ones.
         labels: The user's labels that reach metrics.
         timezone: Where days and months begin for `period_cost_usd` and for reports.
         max_series: Label sets kept apart in metrics; the rest fold into one.
@@ -74,6 +75,7 @@ class Config(msgspec.Struct, frozen=True):
     token_file: str | None = None
     tls_cert: str | None = None
     tls_key: str | None = None
+    allowed_hosts: tuple[str, ...] = ()
     labels: tuple[str, ...] = ("team",)
     timezone: str = "UTC"
     max_series: int = 2000

@@ -1,0 +1,37 @@
+"""The `agentfuel` command. Each subcommand is the `command` of the module named after it, loaded when it is needed."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from agentfuel.data.errors import ConfigError
+from agentfuel.ledger import LedgerError
+
+_COMMANDS = ("serve", "demo", "check", "report", "export")
+
+config_option = click.option("--config", metavar="FILE", help="The YAML configuration. [default: AGENTFUEL_CONFIG]")
+listen_option = click.option("--listen", metavar="HOST:PORT", help="The sidecar's address. [default: 127.0.0.1:9464]")
+ledger_option = click.option(
+    "--ledger", metavar="PATH_OR_URL", help="A SQLite file or a postgresql:// URL. [default: ./agentfuel.db]"
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (ConfigError, LedgerError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agentfuel")
+def main() -> None:
+    """Cost and context-window gauges for LLM agents."""

@@ -1,0 +1,149 @@
+"""`agentfuel check`"""
+
+import json
+import os
+import ssl
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from http.client import HTTPException
+from pathlib import Path
+
+import click
+
+from agentfuel.cli import config_option, ledger_option, listen_option
+from agentfuel.config import load_config
+from agentfuel.config.values import nearest
+from agentfuel.data.catalogue import CALL_LABELS
+from agentfuel.data.errors import ConfigError
+from agentfuel.data.records import Counts, UsageRecord
+from agentfuel.data.settings import Config
+from agentfuel.data.usage import NANO
+from agentfuel.ledger import Ledger, LedgerError
+from agentfuel.ledger.database import SQLite
+from agentfuel.ledger.entries import COUNTS
+from agentfuel.ledger.report import summarise
+from agentfuel.pricing.records import is_known, price_record, provider_of
+from agentfuel.sidecar.guard import SET_A_TOKEN, find_token
+
+OK, WARNING, FAILED = "ok", "warning", "FAILED"
+Findings = Iterator[tuple[str, str]]
+
+
+@click.command("check")
+@click.argument("file", required=False)
+@config_option
+@listen_option
+@ledger_option
+@click.option("--url", envvar="AGENTFUEL_URL", help="A sidecar that must answer. [default: try --listen]")
+def command(file: str | None, config: str | None, listen: str | None, ledger: str | None, url: str | None) -> None:
+    """Validate a configuration, and try the ledger, the sidecar and the prices. It creates and changes nothing."""
+    settings = load_config(file or config, listen=listen, ledger=ledger)
+    failed = False
+    for findings in (_budgets(settings), _prices(settings), _ledger(settings), _tls(settings), _sidecar(settings, url)):
+        try:
+            for verdict, finding in findings:
+                click.echo(f"{verdict:8}{finding}")
+                failed |= verdict == FAILED
+        except (ConfigError, LedgerError) as error:
+            click.echo(f"{FAILED:8}{error}")
+            failed = True
+    raise SystemExit(int(failed))
+
+
+def _budgets(config: Config) -> Findings:
+    yield OK, f"configuration: metrics carry the labels {', '.join((*CALL_LABELS, *config.labels))}"
+    known = (*CALL_LABELS, *config.labels)
+    for budget in config.budgets:
+        scope = " and ".join(f"{key}={value}" for key, value in budget.match.items()) or "all calls"
+        terms = f"${budget.limit_usd:,.2f} a {budget.period} ({budget.timezone}) for {scope}"
+        terms += f"{f', for each {budget.per}' if budget.per else ''}{', enforced' if budget.enforce else ''}"
+        yield OK, f"budget {budget.name}: {terms}"
+        for key in (*budget.match, budget.per):
+            if key and key not in known:
+                yield WARNING, f"budget {budget.name}: {nearest(key, known)}only calls with the label {key} count"
+
+
+def _prices(config: Config) -> Findings:
+    for name, backend in config.backends.items():
+        provider = provider_of(name, config.backends)
+        if is_known(provider):
+            window = f", window {backend.context_window:,}" if backend.context_window else ""
+            yield OK, f"backend {name}: provider {provider}{window}"
+        else:
+            yield WARNING, f"backend {name}: the price table has no provider {provider}; list its models under prices"
+    for price in config.prices:
+        rates = f"${price.input:g} in and ${price.output:g} out, per million tokens"
+        # Other tools state prices per token.
+        tiny = 0 < max(price.input, price.output) < 0.001
+        yield WARNING if tiny else OK, f"price of {price.model}: {rates}{'; is that per token?' if tiny else ''}"
+    for budget in config.budgets:
+        if model := budget.match.get("model"):
+            if _has_price(config, budget.match.get("backend"), model):
+                yield OK, f"price of {model}: known"
+            else:
+                yield WARNING, f"{model} has no price, so its calls would not count towards {budget.name}; add one"
+
+
+def _has_price(config: Config, backend: str | None, model: str) -> bool:
+    places = [backend] if backend else ["unknown", *(price.backend for price in config.prices if price.backend)]
+    call = Counts(input_tokens=1, output_tokens=1)
+    return any(price_record(UsageRecord(id="-", backend=b, model=model, usage=call), config) for b in places)
+
+
+def _ledger(config: Config) -> Findings:
+    with closing(Ledger(config.ledger, create=False)) as ledger:
+        database = ledger.database
+        if isinstance(database, SQLite) and not (path := Path(database.name)).exists():
+            folder = next(parent for parent in path.parents if parent.exists())
+            if not (folder.is_dir() and os.access(folder, os.W_OK)):
+                raise ConfigError(f"ledger {path} cannot be made, because {folder} is no writable folder")
+            yield OK, f"ledger {path} will be made on the first start"
+            return
+        with database.transaction(write=True):
+            is_empty = "fuel_head" not in database.tables()
+        if is_empty:
+            yield OK, f"ledger {database.name} is empty; its tables will be made on the first start"
+            return
+        today = datetime.now(UTC).date()
+        week = summarise(ledger, today - timedelta(days=6), today, "UTC", ["backend", "model"])
+    spent = sum(figures[0] for figures in week.values()) / NANO
+    yield OK, f"ledger {database.name} takes writes, and has ${spent:,.2f} for the last 7 days"
+    for (backend, model), figures in sorted(week.items())[:1000]:
+        if (calls := figures[2 + COUNTS.index("unpriced_calls")]) and not _has_price(config, backend, model):
+            yield WARNING, f"{model!r} on {backend!r} has no price ({calls:,} calls in 7 days); add one under prices"
+
+
+def _tls(config: Config) -> Findings:
+    if config.tls_cert:
+        try:
+            ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(config.tls_cert, config.tls_key, "")
+        except OSError as error:
+            raise ConfigError(f"tls_cert {config.tls_cert}: {error}; give a PEM certificate and its key") from None
+        yield OK, f"tls_cert {config.tls_cert} fits its key"
+
+
+def _sidecar(config: Config, url: str | None) -> Findings:
+    token, must_answer = find_token(config), bool(url)
+    local = config.listen.replace("0.0.0.0:", "127.0.0.1:").replace("[::]", "[::1]")
+    if not token and not config.listen.startswith(("127.", "localhost:", "[::1]")):
+        yield WARNING, f"{config.listen} is not loopback, so writing needs a token: {SET_A_TOKEN}"
+    url = (url or f"{'https' if config.tls_cert else 'http'}://{local}").rstrip("/")
+    if "@" in url or not url.startswith(("http://", "https://")):
+        raise ConfigError("the sidecar's URL must look like http://127.0.0.1:9464, with no login in it")
+    headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {token}"} if token else {})}
+    # A proxy from the environment would be handed the token.
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(urllib.request.Request(f"{url}/v1/records", b'{"records":[]}', headers), timeout=8) as answer:
+            budgets = len(json.load(answer)["budgets"])
+        yield OK, f"sidecar at {url} takes records; budgets running: {budgets}"
+    except urllib.error.HTTPError as error:
+        yield FAILED, f"sidecar at {url} answered {error.code}: {error.read(300).decode(errors='replace').strip()}"
+    except (ValueError, LookupError, TypeError, HTTPException):
+        yield FAILED, f"what answers at {url} is not an agentfuel sidecar"
+    except OSError as error:
+        problem = getattr(error, "reason", error)
+        yield FAILED if must_answer else WARNING, f"no sidecar at {url} ({problem}); `agentfuel serve` starts one"

@@ -1,0 +1,52 @@
+"""`agentfuel serve`"""
+
+import logging
+import queue
+import signal
+
+import click
+
+from agentfuel.cli import config_option, ledger_option, listen_option
+from agentfuel.config import load_config
+from agentfuel.data.errors import ConfigError
+
+log = logging.getLogger("agentfuel")
+
+
+@click.command("serve")
+@config_option
+@listen_option
+@ledger_option
+def command(config: str | None, listen: str | None, ledger: str | None) -> None:
+    """Run the sidecar: take records and OTLP, and serve /metrics.
+
+    SIGHUP reloads the configuration. SIGTERM finishes the requests in flight and exits.
+    """
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for name in ("SIGHUP", "SIGTERM", "SIGINT"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda number, _: signals.put(number))
+
+    from agentfuel.sidecar import Sidecar
+
+    sidecar = Sidecar(load_config(config, listen=listen, ledger=ledger))
+    sidecar.start()
+    while _next(signals) not in (signal.SIGTERM, signal.SIGINT):
+        try:
+            sidecar.reload(load_config(config, listen=listen, ledger=ledger))
+            log.info("reloaded the configuration")
+        except ConfigError as error:
+            sidecar.engine.config_error = str(error)
+            log.error("keeping the old configuration: %s", error)
+    sidecar.stop()
+
+
+def _next(signals: queue.SimpleQueue[int]) -> int:
+    # A signal that the system hands to another thread is handled only once this one wakes.
+    while True:
+        try:
+            return signals.get(timeout=0.2)
+        except queue.Empty:
+            continue

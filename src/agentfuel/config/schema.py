@@ -1,0 +1,124 @@
+"""The keys of the configuration, and the rules between them."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from agentfuel.config import values
+from agentfuel.data.errors import ConfigError
+from agentfuel.data.settings import Backend, Budget, Config, Price
+
+Reader = Callable[[object, str], Any]
+
+
+def _section(kind: type[msgspec.Struct], readers: Mapping[str, Reader]) -> Reader:
+    """A reader of the keyword arguments for `kind`."""
+    required = [field.name for field in msgspec.structs.fields(kind) if field.required]
+
+    def read(written: object, where: str) -> dict[str, Any]:
+        if not isinstance(written, Mapping):
+            values.refuse(where or "the content", written, f"write KEY: VALUE pairs, of {', '.join(readers)}")
+        result, prefix = {}, f"{where}." if where else ""
+        for key, value in written.items():
+            if key not in readers:
+                raise ConfigError(_unknown(str(key), prefix, readers))
+            if value is not None:
+                result[key] = readers[key](value, prefix + key)
+        if missing := [key for key in required if key not in result]:
+            raise ConfigError(f"{where} lacks {' and '.join(missing)}; it needs {', '.join(required)}")
+        return result
+
+    return read
+
+
+def _unknown(key: str, prefix: str, known: Iterable[str]) -> str:
+    if re.fullmatch(r"[\d.]+( ?USD)?", key):
+        return f"{prefix[:-1] or key}: a comma inside {{ }} ends a value; write numbers like 3000 or 0.5"
+    if ":" in key:
+        return f"{prefix}{key.partition(':')[0]} has no space after its colon; add one"
+    if key == "token":
+        return "token does not belong in this file; set AGENTFUEL_TOKEN, or name a token_file"
+    return f"unknown key {prefix}{key[:80]}; {values.nearest(key, known)}the keys here are {', '.join(known)}"
+
+
+def _list_of(read: Reader) -> Reader:
+    def read_all(written: object, where: str) -> list[Any]:
+        if not isinstance(written, list | tuple):
+            values.refuse(where, written, 'write a list, in which each item begins with "- "')
+        return [read(item, f"{where}[{index}]") for index, item in enumerate(written)]
+
+    return read_all
+
+
+def _mapping_of(read: Reader, example: str) -> Reader:
+    def read_all(written: object, where: str) -> dict[str, Any]:
+        if not isinstance(written, Mapping):
+            values.refuse(where, written, f"write NAME: VALUE pairs, like {example}")
+        return {values.name(key, f"a key of {where}"): read(item, f"{where}.{key}") for key, item in written.items()}
+
+    return read_all
+
+
+_BACKEND: dict[str, Reader] = {
+    "provider": lambda value, where: values.name(value, where).lower(),
+    "base_url": values.base_url,
+    "context_window": values.count,
+}
+_PRICE: dict[str, Reader] = {
+    "model": values.name,
+    **dict.fromkeys(("input", "output", "cache_read", "cache_write", "cache_write_1h"), values.rate),
+    "backend": values.name,
+}
+_BUDGET: dict[str, Reader] = {
+    "name": values.name,
+    "limit_usd": values.limit,
+    "period": values.period,
+    "timezone": values.timezone,
+    "match": _mapping_of(values.name, "{team: search}"),
+    "per": values.name,
+    "enforce": values.switch,
+}
+SETTINGS: dict[str, Reader] = {
+    "listen": values.address,
+    "ledger": values.text,
+    "token_file": values.text,
+    "tls_cert": values.text,
+    "tls_key": values.text,
+    "allowed_hosts": values.names,
+    "labels": values.labels,
+    "timezone": values.timezone,
+    "max_series": values.count,
+    "gauge_expiry_seconds": values.seconds,
+    "refresh_prices": values.switch,
+    "backends": _mapping_of(_section(Backend, _BACKEND), "qwen: {provider: ollama}"),
+    "prices": _list_of(_section(Price, _PRICE)),
+    "budgets": _list_of(_section(Budget, _BUDGET)),
+}
+
+
+def read_config(written: object, chosen: Mapping[str, Any]) -> Config:
+    """Check what a file holds. The settings in `chosen` are checked already, and win."""
+    settings = _section(Config, SETTINGS)({} if written is None else written, "") | dict(chosen)
+    zone = {"timezone": settings.get("timezone", "UTC")}
+    settings["backends"] = {name: Backend(**keys) for name, keys in settings.get("backends", {}).items()}
+    settings["prices"] = tuple(Price(**keys) for keys in settings.get("prices", ()))
+    settings["budgets"] = tuple(Budget(**zone | keys) for keys in settings.get("budgets", ()))
+    config = Config(**settings)
+    if config.tls_key and not config.tls_cert:
+        raise ConfigError("tls_key is set without tls_cert; set both")
+    _check_distinct("prices", "model", [(price.model, price.backend) for price in config.prices])
+    _check_distinct("budgets", "name", [(budget.name, None) for budget in config.budgets])
+    families = tuple(f"{budget.name}/" for budget in config.budgets if budget.per)
+    for index, budget in enumerate(config.budgets):
+        if budget.name.startswith(families):
+            values.refuse(f"budgets[{index}].name", budget.name, "a budget with `per` uses such names; choose another")
+    return config
+
+
+def _check_distinct(section: str, key: str, identities: list[tuple[str, str | None]]) -> None:
+    places: dict[object, int] = {}
+    for index, identity in enumerate(identities):
+        if (first := places.setdefault(identity, index)) != index:
+            values.refuse(f"{section}[{index}].{key}", identity[0], f"{section}[{first}] has it too; change one")

@@ -1,0 +1,170 @@
+"""Read one value as people write it. Each reader takes the value and the name of its place, for the error."""
+
+import re
+import zoneinfo
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from functools import cache
+from os import PathLike
+from typing import NoReturn
+from urllib.parse import urlsplit
+
+from agentfuel.data.catalogue import CALL_LABELS, METRICS
+from agentfuel.data.errors import ConfigError
+from agentfuel.data.records import MAX_TEXT_LENGTH
+from agentfuel.data.settings import Period
+
+_PERIODS: dict[str, Period] = {
+    "day": "day",
+    "daily": "day",
+    "week": "week",
+    "weekly": "week",
+    "month": "month",
+    "monthly": "month",
+}
+_SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_PROMETHEUS_LABELS = {"job", "instance", "service", "namespace", "pod", "le", "quantile"}
+_OWN_LABELS = {*CALL_LABELS, *(label for metric in METRICS if metric.per_call for label in metric.labels)}
+_NUMBER = re.compile(r"(?:[1-9]\d{0,2}(?:[,_ \xa0\u202f]\d{3})+|\d+|(?=\.\d))(?:\.\d*)?(?:e[-+]?\d+)?", re.ASCII)
+
+
+def refuse(where: str, value: object, fix: str) -> NoReturn:
+    shown = "a mapping" if isinstance(value, Mapping) else "a list" if isinstance(value, list | tuple) else repr(value)
+    # A value in the wrong place can be a URL with a password in it.
+    shown = "a URL" if "://" in shown else "empty" if value is None else shown[:80]
+    raise ConfigError(f"{where} is {shown}; {fix}")
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A suggestion to put in an error, or nothing."""
+    spellings = {choice.lower(): choice for choice in sorted(choices)}
+    word = word.lower()
+    close = get_close_matches(word, spellings, 1, 0.7)
+    close = close or [s for s in spellings if len(word) > 2 and (word in s or s in word)]
+    return f"did you mean {spellings[close[0]]}? " if close else ""
+
+
+def text(value: object, where: str) -> str:
+    if not isinstance(value, str | int | float | PathLike) or not str(value).strip():
+        refuse(where, value, "write a single value")
+    if re.search("[\0\ud800-\udfff]", str(value)):
+        refuse(where, value, "remove the character that is not text")
+    return str(value).strip()
+
+
+def name(value: object, where: str) -> str:
+    """Text that is compared with what records carry."""
+    result = text(value, where)
+    if len(result) > MAX_TEXT_LENGTH:
+        refuse(where, value, f"shorten it to {MAX_TEXT_LENGTH} characters")
+    if result[0] in "\u201c\u2018\u201e" and result[-1] in "\u201d\u2019\u201c":
+        refuse(where, value, "use straight quotes, or none")
+    return result
+
+
+def _number(value: object, where: str, example: str, *, unit: str = "") -> float:
+    digits = text(value, where).lower()
+    digits = re.sub(unit, "", digits) if unit else digits
+    if not _NUMBER.fullmatch(digits) or (number := float(re.sub(r"[^\d.e+-]", "", digits))) > 1e12:
+        refuse(where, value, f"write a number from 0 to 1e12, like {example}")
+    return number
+
+
+def _not_ambiguous(value: object, where: str) -> None:
+    if re.search(r"(?<![\d,])[1-9]\d{0,2}\.\d\d0(?!\d)", str(value)) and isinstance(value, str):
+        refuse(where, value, "that could be a fraction or thousands, so write it like 1.5 or like 1500")
+
+
+_DOLLARS = r"^(us\$|usd|\$)\s*|\s*(usd|\$)$"
+
+
+def limit(value: object, where: str) -> float:
+    _not_ambiguous(value, where)
+    return _number(value, where, "3000 or 49.50", unit=_DOLLARS) or refuse(where, value, "write more than 0")
+
+
+def rate(value: object, where: str) -> float:
+    if isinstance(value, str) and "," in value:
+        refuse(where, value, "write dollars per million tokens with a point and no comma, like 1.25")
+    return _number(value, where, "1.25 (dollars per million tokens)", unit=_DOLLARS)
+
+
+def count(value: object, where: str) -> int:
+    _not_ambiguous(value, where)
+    number = _number(value, where, "32768")
+    return int(number) if number >= 1 and number.is_integer() else refuse(where, value, "write a whole number above 0")
+
+
+def seconds(value: object, where: str) -> float:
+    return _number(value, where, "300 (seconds)", unit=r"\s*s$") or refuse(where, value, "write more than 0")
+
+
+def switch(value: object, where: str) -> bool:
+    word = text(value, where).lower()
+    return _SWITCHES[word] if word in _SWITCHES else refuse(where, value, "write true or false")
+
+
+def period(value: object, where: str) -> Period:
+    return _PERIODS.get(text(value, where).lower()) or refuse(where, value, "write day, week or month")
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {zone.lower(): zone for zone in zoneinfo.available_timezones() - {"localtime"}}
+
+
+def timezone(value: object, where: str) -> str:
+    word = text(value, where).lower().replace(" ", "_")
+    if word == "utc":
+        return "UTC"
+    if word not in _zones():
+        cities = [zone for key, zone in _zones().items() if key.endswith(f"/{word}")]
+        hint = f"did you mean {cities[0]}? " if cities else "" if len(word) < 9 else nearest(word, _zones().values())
+        refuse(where, value, f"{hint}write a time zone's name, like Europe/Berlin or UTC")
+    return _zones()[word]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def address(value: object, where: str) -> str:
+    """HOST:PORT. A port alone is on loopback, and `:PORT` is on every interface, as in Prometheus."""
+    parts = re.fullmatch(r"(?:(\[[\w:.%]+\]|[\w.-]*):)?(\d{1,5})", text(value, where), re.ASCII)
+    if not parts or int(parts[2]) > 65535:
+        refuse(where, value, "write HOST:PORT, like 127.0.0.1:9464")
+    return f"{'127.0.0.1' if parts[1] is None else parts[1] or '0.0.0.0'}:{int(parts[2])}"
+
+
+def base_url(value: object, where: str) -> str:
+    url = text(value, where)
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ConfigError(f"{where} is not a web address; write it like http://localhost:11434")
+    if "@" in url or "?" in url:
+        raise ConfigError(f"{where} has a login or a query in it, which every application would be sent; remove that")
+    return url
+
+
+def names(value: object, where: str) -> tuple[str, ...]:
+    """A list, or one text with commas, which is how a variable holds one."""
+    items = value if isinstance(value, list | tuple) else text(value, where).split(",")
+    return tuple(dict.fromkeys(name(item, f"{where}[{index}]") for index, item in enumerate(items)))
+
+
+def labels(value: object, where: str) -> tuple[str, ...]:
+    for label in (result := names(value, where)):
+        if label in _PROMETHEUS_LABELS:
+            raise ConfigError(f"{where}: {label} is reserved by Prometheus; use another name, like app_{label}")
+        if label in _OWN_LABELS or label == "budget":
+            raise ConfigError(f"{where}: {label} is reserved by agentfuel's metrics; remove it, or use another name")
+        if not re.fullmatch(r"(?!__)[a-zA-Z_]\w*", label, re.ASCII):
+            raise ConfigError(
+                f"{where}: {label!r} is no Prometheus label name; use letters, digits and _, like my_team"
+            )
+    return result

@@ -1,0 +1,139 @@
+"""Turn a batch into records, so that a bad one is rejected alone.
+
+A clean batch is decoded in one pass. Any other is taken apart by the standard library's parser, which can get past NaN
+and broken text, and is then checked record by record.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from agentfuel.data.records import MAX_BATCH_RECORDS, Record
+
+Decoded = Sequence[Record | str]
+"""Each record of a batch or, in its place, the reason to reject it."""
+
+MAX_VALUES = 2_000_000
+"""Far more than a full batch holds. A body of 16 MiB could be made to hold enough to take a gigabyte."""
+
+_SHAPE = 'send a JSON object like {"records": [{"kind": "usage", ...}]}'
+_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
+_BRACKETS = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.?)*+"?)*+([\[{]++|[\]}]++|\Z)', re.DOTALL)
+_KEPT_DEPTH = 100
+_TOO_DEEP = "\ud800deep"  # no record that holds this can be encoded
+
+
+class BatchError(ValueError):
+    """The batch as a whole is unusable."""
+
+    def __init__(self, message: str, *, too_large: bool = False) -> None:
+        super().__init__(message)
+        self.too_large = too_large
+
+
+class _Batch(msgspec.Struct):
+    records: list[Record]
+
+
+_decode = msgspec.json.Decoder(_Batch).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def decode_batch(body: bytes) -> Decoded:
+    if len(body) > MAX_VALUES and sum(map(body.count, b",[{")) > MAX_VALUES:
+        raise BatchError(f"the body holds over {MAX_VALUES:,} JSON values; send smaller batches", too_large=True)
+    if (records := _decode_clean(body)) is not None:
+        return _within_limit(records)
+    document = _parse(body)
+    if not isinstance(document, dict) or not isinstance(document.get("records"), list):
+        raise BatchError(f"the body has no list of records; {_SHAPE}")
+    return [_check(item) for item in _within_limit(document["records"])]
+
+
+def check_batch(records: Sequence[Record]) -> Decoded:
+    """Hold records that were built, not decoded, to the same bounds."""
+    with suppress(TypeError, ValueError):
+        body = _encode({"records": _within_limit(records)})
+        # Defaults are left out, so a null stands for NaN or an infinity.
+        if b'":null' not in body and (checked := _decode_clean(body)) is not None:
+            return checked
+    return [_check(msgspec.to_builtins(record, enc_hook=str)) for record in _within_limit(records)]
+
+
+def _within_limit(records: Sequence[Any]) -> Sequence[Any]:
+    if len(records) > MAX_BATCH_RECORDS:
+        limit = f"{len(records):,} records are over the limit of {MAX_BATCH_RECORDS:,} in a batch; send smaller ones"
+        raise BatchError(limit, too_large=True)
+    return records
+
+
+def _decode_clean(body: bytes) -> list[Record] | None:
+    try:
+        return None if b"\\" in body and b"\\u0000" in body else _decode(body).records
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+def _parse(body: bytes) -> Any:
+    text = body.decode("utf-8-sig", "surrogateescape")
+    parse = json.JSONDecoder(object_hook=_without_nulls, parse_float=_number, parse_int=_number, strict=False).decode
+    try:
+        try:
+            return parse(text)
+        except RecursionError:
+            return parse(_cut_deep_values(text))
+    except ValueError as error:
+        raise BatchError(f"the body is not JSON in UTF-8 ({error}); {_SHAPE}") from None
+
+
+def _without_nulls(members: dict[str, Any]) -> dict[str, Any]:
+    """Many languages write null for what was left out."""
+    return {key: value for key, value in members.items() if value is not None}
+
+
+def _number(digits: str) -> float:
+    """Some languages write every number as 412.0. A float holds all whole numbers within our bounds exactly."""
+    number = float(digits)
+    return int(number) if number.is_integer() else number
+
+
+def _cut_deep_values(text: str) -> str:
+    """Put a marker in the place of each value that is nested past `_KEPT_DEPTH`."""
+    kept, position, depth = [], 0, 0
+    for count, match in enumerate(_BRACKETS.finditer(text)):
+        if count > 20 * MAX_BATCH_RECORDS:
+            raise BatchError("the body is nested too deeply", too_large=True)
+        before, start = depth, match.start(1)
+        depth += len(match[1]) if match[1][:1] in "[{" else -len(match[1])
+        if before <= _KEPT_DEPTH < depth:
+            kept += [text[position : start + _KEPT_DEPTH - before], f'"{_TOO_DEEP}"']
+        elif depth <= _KEPT_DEPTH < before:
+            position = start + before - _KEPT_DEPTH
+    return "".join(kept) + (text[position:] if depth <= _KEPT_DEPTH else "")
+
+
+def _check(item: Any) -> Record | str:
+    try:
+        record: Record = msgspec.convert(item, Record)
+        encoded = _encode(item)
+    except msgspec.ValidationError as error:
+        return _explain(error)
+    except UnicodeError as error:
+        deep = getattr(error, "object", "") == _TOO_DEEP
+        return "a value is nested too deeply" if deep else "some text is not valid Unicode"
+    except RecursionError:
+        return "a value is nested too deeply"
+    return "some text holds a NUL character" if b"\\u0000" in encoded and _NUL.search(encoded) else record
+
+
+def _explain(error: msgspec.ValidationError) -> str:
+    """The field first, and never much of the sender's own text."""
+    problem, _, place = ascii(str(error))[1:-1].replace("\\'", "'").partition(" - at ")
+    place = place.replace("`", "").replace("$.", "")
+    if place == "kind" or "field `kind`" in problem:
+        return "kind must be usage, context, run, tool or event"
+    return f"{place[:100]}: {problem[:200]}" if place else problem[:200]

@@ -1,0 +1,66 @@
+"""Decide who may read and who may write."""
+
+import hmac
+import ipaddress
+import os
+import socket
+from pathlib import Path
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+
+from agentfuel.data.errors import ConfigError
+from agentfuel.data.settings import Config
+
+SET_A_TOKEN = "set AGENTFUEL_TOKEN (or AGENTFUEL_TOKEN_FILE) to the same secret for the sidecar and the applications"
+
+
+def find_token(config: Config) -> str | None:
+    """The token for writes, from the environment or the configured file."""
+    token = os.environ.get("AGENTFUEL_TOKEN", "").strip()
+    if token or not config.token_file:
+        return token or None
+    try:
+        token = Path(config.token_file).read_text("utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        problem = getattr(error, "strerror", "it is not UTF-8")
+        raise ConfigError(f"token_file {config.token_file}: {problem}; put the token alone in a text file") from None
+    if not token:
+        raise ConfigError(f"token_file {config.token_file} is empty; put the token in it")
+    return token
+
+
+class Guard:
+    """On loopback, any program may write, unless a token is set. Elsewhere it takes the token. A web page never may."""
+
+    def __init__(self, config: Config, token: str | None, *, on_loopback: bool) -> None:
+        self.token, self.on_loopback = token, on_loopback
+        self._names = {name.lower() for name in (*config.allowed_hosts, socket.gethostname())}
+        self._names.add(config.listen.rpartition(":")[0].lower())
+
+    def check(self, method: str, headers: Headers) -> None:
+        """Raise an `HTTPException` unless the request may go on."""
+        scheme, _, offered = headers.get("authorization", "").partition(" ")
+        bearer = offered.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
+        trusted = self.token is not None and hmac.compare_digest(bearer, self.token.encode())
+        if self.on_loopback and not trusted and not self._is_local(headers.get("host", "")):
+            raise HTTPException(403, "this Host is not a local name; add it to allowed_hosts in the configuration")
+        if method in ("GET", "HEAD"):
+            return
+        # A browser puts Origin on every POST, and a page cannot take it off. Other clients send none.
+        if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
+            raise HTTPException(403, "web pages may not write to the sidecar; send no Origin header")
+        if not trusted and (self.token or not self.on_loopback):
+            fix = "send the header Authorization: Bearer TOKEN" if self.token else SET_A_TOKEN
+            raise HTTPException(401, f"writing needs the sidecar's token; {fix}", {"WWW-Authenticate": "Bearer"})
+
+    def _is_local(self, host: str) -> bool:
+        """A page can point a domain of its own at 127.0.0.1. It cannot own an address or a name like these."""
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        name = name.lower().rstrip(".")
+        if "." not in name or name.endswith((".localhost", ".internal", ".svc", ".cluster.local")):
+            return True
+        try:
+            return bool(ipaddress.ip_address(name))
+        except ValueError:
+            return name in self._names

@@ -1,0 +1,80 @@
+"""Read a request's body, within limits."""
+
+import asyncio
+import gzip
+import io
+import zlib
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from agentfuel.data.records import MAX_BODY_BYTES
+
+BODY_SECONDS = 30
+MAX_HELD_BYTES = 8 * MAX_BODY_BYTES
+RETRY = {"Retry-After": "2"}
+
+
+def _too_large() -> HTTPException:
+    return HTTPException(413, f"the body is over the limit of {MAX_BODY_BYTES >> 20} MiB; send smaller batches")
+
+
+async def read_body(request: Request) -> bytes:
+    """The body, unzipped. Raises an `HTTPException` that says what is wrong with it."""
+    encoding = request.headers.get("content-encoding", "").strip().lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip"):
+        raise HTTPException(415, "the Content-Encoding must be gzip, or none")
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+                await _discard(request)
+                raise _too_large()
+            async for chunk in request.stream():
+                if (size := size + len(chunk)) > MAX_BODY_BYTES:
+                    raise _too_large()
+                _hold(request, len(chunk))
+                chunks.append(chunk)
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"the body did not arrive within {BODY_SECONDS} seconds") from None
+    body = b"".join(chunks)
+    if encoding.endswith("gzip"):
+        async with request.app.state.unzipping:
+            body = await run_in_threadpool(_unzip, body)
+            _hold(request, len(body))
+    return body
+
+
+async def _discard(request: Request) -> None:
+    """Most clients read no answer until they have sent everything, and would see a broken pipe in place of the 413."""
+    if "expect" in request.headers:
+        return
+    try:
+        async with asyncio.timeout(1):
+            async for _ in request.stream():
+                pass
+    except TimeoutError:
+        return
+
+
+def _hold(request: Request, size_bytes: int) -> None:
+    """Bound the memory of all requests together. The guard gives a request's share back when it ends."""
+    held = request.app.state.held_bytes
+    held[id(request.scope)] = held.get(id(request.scope), 0) + size_bytes
+    if sum(held.values()) > MAX_HELD_BYTES:
+        del held[id(request.scope)]
+        raise HTTPException(503, "too much is being sent at once; try again", RETRY)
+
+
+def _unzip(body: bytes) -> bytes:
+    # Each gzip member costs a turn of a Python loop, and 16 MiB has room for 800,000 empty ones.
+    if body.count(b"\x1f\x8b\x08") > 1000:
+        raise HTTPException(413, "the body has over 1,000 gzip members; compress it in one piece")
+    try:
+        body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise HTTPException(400, "the Content-Encoding is gzip, but the body is not valid gzip") from None
+    if len(body) > MAX_BODY_BYTES:
+        raise _too_large()
+    return body

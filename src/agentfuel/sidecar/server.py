@@ -1,0 +1,130 @@
+"""Run the engine and its web app on background threads."""
+
+import ipaddress
+import logging
+import socket
+import threading
+
+import msgspec
+import uvicorn
+from starlette.concurrency import run_in_threadpool
+
+from agentfuel import pricing
+from agentfuel.config.values import split_address
+from agentfuel.data.errors import ConfigError
+from agentfuel.data.settings import Config
+from agentfuel.engine import Engine
+from agentfuel.sidecar.app import build_app
+from agentfuel.sidecar.guard import SET_A_TOKEN, Guard, find_token
+
+SHUTDOWN_SECONDS = 20
+_FIXED = ("listen", "ledger", "tls_cert", "tls_key", "refresh_prices")
+
+log = logging.getLogger("agentfuel")
+
+
+class _Server(uvicorn.Server):
+    listening: threading.Event
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        # An application that embeds us may first push while it exits, when Python starts no more threads.
+        await run_in_threadpool(int)
+        self.listening.set()
+
+
+class Sidecar:
+    """The engine behind an HTTP server.
+
+    Args:
+        token: What a writer must present. By default it comes from AGENTFUEL_TOKEN or the configured file.
+        quiet: Whether to leave out the start-up message.
+    """
+
+    url: str
+
+    def __init__(self, config: Config, token: str | None = None, quiet: bool = False) -> None:
+        self._token, self._quiet = token, quiet
+        self._guard = Guard(config, token or find_token(config), on_loopback=True)
+        self.engine = Engine(config)
+
+    def start(self) -> None:
+        """Return once it listens. Raises `ConfigError` if it cannot."""
+        from agentfuel.engine import otlp_metrics
+
+        config = self.engine.config
+        settings = uvicorn.Config(
+            build_app(self.engine, lambda: self._guard),
+            ssl_certfile=config.tls_cert,
+            ssl_keyfile=config.tls_key,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+            timeout_keep_alive=75,
+            # uvicorn must not configure the logging or the event loop of an application that embeds it.
+            log_config=None,
+            access_log=False,
+            loop="asyncio",
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+        )
+        try:
+            _load_tls(settings)
+            listener = _listen(config.listen)
+        except ConfigError:
+            self.engine.stop()
+            raise
+        host, port = listener.getsockname()[:2]
+        address = ipaddress.ip_address(host)
+        self._guard.on_loopback = address.is_loopback
+        if address.is_unspecified:
+            host = "::1" if address.version == 6 else "127.0.0.1"
+        self.url = f"{'https' if config.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+        self._server = server = _Server(settings)
+        server.listening = threading.Event()
+        self._thread = threading.Thread(target=server.run, args=([listener],), name="agentfuel-http", daemon=True)
+        self.engine.start()
+        self._thread.start()
+        server.listening.wait(30)
+        self._stop_export = otlp_metrics.start(self.engine)
+        if config.refresh_prices:
+            pricing.start_refresh()
+        if not self._quiet:
+            log.info("metrics at %s/metrics; ledger %s", self.url, self.engine.overview().ledger)
+        if not address.is_loopback and not self._guard.token:
+            log.warning("%s is not loopback, so every write over HTTP is refused: %s", config.listen, SET_A_TOKEN)
+
+    def reload(self, config: Config) -> None:
+        """Take a new configuration and read the token again. Raises `ConfigError`, and then changes nothing."""
+        running = {key: getattr(self.engine.config, key) for key in _FIXED}
+        if changed := [key for key in _FIXED if getattr(config, key) != running[key]]:
+            log.warning("a restart is needed to change %s", " and ".join(changed))
+        config = msgspec.structs.replace(config, **running)
+        self._guard = Guard(config, self._token or find_token(config), on_loopback=self._guard.on_loopback)
+        self.engine.reload(config)
+
+    def stop(self) -> None:
+        """Finish the requests in flight, then close the ledger."""
+        self._server.should_exit = True
+        self._thread.join(SHUTDOWN_SECONDS + 1)
+        self._stop_export()
+        self.engine.stop()
+
+
+def _load_tls(settings: uvicorn.Config) -> None:
+    try:
+        settings.load()
+    except OSError as error:
+        raise ConfigError(f"tls_cert {settings.ssl_certfile}: {error}; give a PEM certificate and its key") from None
+
+
+def _listen(address: str) -> socket.socket:
+    host, port = split_address(address)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, UnicodeError, TypeError) as error:
+        problem = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise ConfigError(f"cannot listen on {address}: {problem}; choose another address with --listen") from None
+    # asyncio sets this only on sockets that it made. Without it, each answer on a kept connection waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
