@@ -1,0 +1,273 @@
+"""Decide which reports count, so that every call counts once.
+
+The ledger drops a resend by its id, and pairs equal reports of one trace. What is left to do needs the shape of a
+trace, so the latest spans are remembered: a span that wraps the same call with other counts, a total that repeats the
+calls beneath it, and libraries that put one call in two traces. A report that repeats another is answered with that
+other one, which the ledger takes only if its first commit failed. So the memory never has to be rolled back.
+"""
+
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from operator import attrgetter
+
+import msgspec
+
+from agentfuel.sidecar.otlp.names import Figures
+from agentfuel.sidecar.otlp.reports import Report
+
+REMEMBERED_SPANS = 20_000
+TOTAL = "total-"
+"""Begins the record id of a total."""
+
+_MAX_DEPTH = 32
+_MAX_CANDIDATES = 64
+
+Counted = Mapping[str, Sequence[tuple[str, int]]]
+"""For a trace id, the record id and start in nanoseconds of each call that the ledger holds."""
+
+
+class _Span(msgspec.Struct, gc=False):
+    """A report, and what became of it.
+
+    Attributes:
+        same_as: The span that is counted in its stead.
+        observers: Those whose report of this call has been seen already, so that reports pair one to one.
+        spare_tokens: What a counted total has left to cover calls that come after it.
+        sent: Whether an earlier batch may have committed it, so that it is too late to prefer another report.
+    """
+
+    report: Report
+    order: int
+    above: "_Span | None" = None
+    same_as: "_Span | None" = None
+    observers: tuple[str, ...] = ()
+    indexes: tuple[Hashable, ...] = ()
+    spare_tokens: int = 0
+    settled: bool = False
+    dropped: bool = False
+    sent: bool = False
+
+    def counted(self) -> "_Span":
+        span = self
+        while span.same_as:
+            span = span.same_as
+        return span
+
+
+class Once:
+    """Not thread-safe."""
+
+    def __init__(self) -> None:
+        self._spans: dict[str, _Span] = {}
+        self._oldest_first: deque[_Span] = deque()
+        self._index: dict[Hashable, list[_Span]] = {}
+
+    def sift(self, reports: Iterable[Report], counted: Counted) -> list[Report]:
+        """The reports to commit. Each has taken the agent and labels of the spans above it."""
+        batch = [span for span in map(self._remember, reports) if span.report.kind != "link"]
+        new = [span for span in batch if not span.settled]
+        for span in new:
+            if span.report.parent:
+                self._inherit(span)
+        # Children go first, and reports of one call stay close together.
+        for span in sorted(new, key=attrgetter("order")):
+            if not span.settled:
+                self._settle(span, counted)
+        kept = {span.report.key: span for span in map(_Span.counted, batch) if not span.dropped}
+        for span in kept.values():
+            span.sent = True
+        self._forget()
+        return [span.report for span in kept.values()]
+
+    def _remember(self, report: Report) -> _Span:
+        span = self._spans.get(report.key)
+        if span is None or (span.report.end != report.end and span.same_as is None):
+            span = self._spans[report.key] = _Span(report, report.end)
+            self._oldest_first.append(span)
+        return span
+
+    def _forget(self) -> None:
+        while len(self._oldest_first) > REMEMBERED_SPANS:
+            span = self._oldest_first.popleft()
+            span.above = None
+            if self._spans.get(span.report.key) is span:
+                del self._spans[span.report.key]
+            for key in span.indexes:
+                # The lists are about in order of age, and dropping a neighbour instead does no harm.
+                spans = self._index[key]
+                del spans[0]
+                if not spans:
+                    del self._index[key]
+
+    def _latest(self, key: Hashable) -> list[_Span]:
+        return self._index.get(key, [])[-_MAX_CANDIDATES:]
+
+    def _ancestors(self, report: Report) -> list[str]:
+        """Their keys, nearest first. The last is unknown to us, unless it is the root."""
+        keys: list[str] = []
+        while report.parent and len(keys) < _MAX_DEPTH:
+            keys.append(report.parent)
+            if (span := self._spans.get(report.parent)) is None:
+                break
+            report = span.report
+        return keys
+
+    def _inherit(self, span: _Span) -> None:
+        report, keys = span.report, self._ancestors(span.report)
+        for depth, key in enumerate(keys, 1):
+            if (above := self._spans.get(key)) and above is not span:
+                _adopt(report, above.report)
+                above.order = max(above.order, report.end + depth)
+                if span.above is None and above.report.kind != "link":
+                    span.above = above
+        span.indexes = (("below", span.above.report.key if span.above else keys[-1]), ("calls", report.trace_id))
+
+    def _settle(self, span: _Span, counted: Counted) -> None:
+        report, figures = span.report, span.report.figures
+        span.observers, span.spare_tokens = (report.observer,), _tokens(figures)
+        if report.kind == "total":
+            span.dropped = self._repeats_calls(span, counted)
+            span.indexes += () if span.dropped else (("totals", report.trace_id),)
+        else:
+            keys: list[Hashable] = [(report.source.process, figures.input, figures.output)] if figures.input else []
+            keys += [(report.source.process, figures.response_id)] if figures.response_id else []
+            self._join_below(span)
+            self._join_twin(span, keys)
+            span.indexes += tuple(keys)
+        if report.parent and not span.dropped:
+            self._join_above(span)
+        span.settled, span.above = True, None
+        for key in span.indexes:
+            self._index.setdefault(key, []).append(span)
+
+    def _join_below(self, span: _Span) -> None:
+        """A call inside a call is the same one if the counts agree. It can be another: a stream's span stays open."""
+        if below := self._index.get(("below", span.report.key)):
+            if same := next((one for one in reversed(below) if _alike(one.report, span.report)), None):
+                _join(span, same)
+            elif _add_up(below, span.report):
+                span.dropped = True
+
+    def _join_twin(self, span: _Span, keys: list[Hashable]) -> None:
+        """Some libraries start a trace of their own. Only the clock shows that one's span lies within the other's."""
+        report = span.report
+        for key in reversed(keys):
+            for other in self._latest(key):
+                twin = other.report
+                if (
+                    twin.observer != report.observer
+                    and (twin.start - report.start) * (twin.end - report.end) < 0
+                    and not set(span.counted().observers) & set(other.counted().observers)
+                    and _alike(twin, report)
+                ):
+                    _join(span, other)
+
+    def _join_above(self, span: _Span) -> None:
+        """Deal with a call that comes after a span above it was counted."""
+        report, above = span.report, span.above
+        if above and above.settled and above.report.kind == "call" and _alike(report, above.report):
+            _join(span, above)
+        if span.same_as or not (tokens := _tokens(report.figures)):
+            return
+        totals = [total for total in self._latest(("totals", report.trace_id)) if self._is_beneath(report, total)]
+        for total in [above, *totals] if above and above.sent and not _differ(report, above.report) else totals:
+            if tokens <= total.spare_tokens and _can_be_priced(total.report.figures):
+                first = total.spare_tokens == _tokens(total.report.figures)
+                total.spare_tokens -= tokens
+                if first:
+                    span.same_as = total
+                else:
+                    # The total counted as one call. This is one more, but its tokens are in the total already.
+                    report.kind, report.figures = "call", _without_usage(report.figures)
+                return
+
+    def _repeats_calls(self, span: _Span, counted: Counted) -> bool:
+        total = span.report
+        near = self._index.get(("below", total.key), []) + self._latest(("calls", total.trace_id))
+        beneath = {
+            one.report.key: one for one in near if _tokens(one.report.figures) and self._is_beneath(one.report, span)
+        }
+        # A call to another model may be a tool's own, which the total does not include.
+        if any(_same_model(one.report.figures, total.figures) for one in beneath.values()):
+            return True
+        return _add_up(list(beneath.values()), total) or any(
+            total.start - 1000 <= start <= total.end and key not in self._spans and not key.startswith(TOTAL)
+            for key, start in counted.get(total.trace_id, ())
+        )
+
+    def _is_beneath(self, report: Report, total: _Span) -> bool:
+        """By the links, or by the clock where a span between is yet to come or was filtered out."""
+        keys, whole = self._ancestors(report), total.report
+        if whole.key in keys:
+            return True
+        if report.kind == "total" or not keys or keys[-1] in self._spans or keys[-1] in self._ancestors(whole):
+            return False
+        return report.start <= whole.end and whole.start <= report.end
+
+
+def _join(new: _Span, other: _Span) -> None:
+    """Count the better of two reports of one call. Of equals, the one nearer to the wire came first."""
+    winner, loser = other.counted(), new.counted()
+    if winner is loser or winner.dropped or loser.sent:
+        return
+    if _rank(loser.report.figures) > _rank(winner.report.figures):
+        if not winner.sent:
+            winner, loser = loser, winner
+        elif loser.report.figures.own_id or winner.report.figures.input is None:
+            return
+    loser.same_as, winner.observers = winner, (*winner.observers, *loser.observers)[:16]
+    _adopt(winner.report, loser.report)
+    kept, lost = winner.report.figures, loser.report.figures
+    if not kept.address:
+        kept.address, kept.port = lost.address, lost.port
+
+
+def _adopt(report: Report, other: Report) -> None:
+    report.agent = report.agent or other.agent
+    if other.labels:
+        report.labels = other.labels | report.labels
+
+
+def _rank(figures: Figures) -> tuple[bool, ...]:
+    # Our own span has the id of a record that is counted in any case.
+    return bool(figures.own_id), figures.input is not None, bool(figures.cache_read), bool(figures.cache_write)
+
+
+def _alike(inner: Report, outer: Report) -> bool:
+    one, other = inner.figures, outer.figures
+    if _differ(inner, outer) or (inner.failed and not outer.failed and not _tokens(one)):
+        return False
+    if not _tokens(one) or not _tokens(other):
+        return inner.embeds == outer.embeds
+    return one.input == other.input or (one.output == other.output and bool(one.output))
+
+
+def _differ(one: Report, other: Report) -> bool:
+    ids = one.figures.response_id, other.figures.response_id
+    return all(ids) and ids[0] != ids[1]
+
+
+def _add_up(spans: list[_Span], whole: Report) -> bool:
+    parts = [span.report.figures for span in spans if span.same_as is None]
+    return bool(whole.figures.input and whole.figures.input == sum(part.input or 0 for part in parts)) or bool(
+        whole.figures.output and whole.figures.output == sum(part.output or 0 for part in parts)
+    )
+
+
+def _same_model(one: Figures, other: Figures) -> bool:
+    """True also if a name is missing."""
+    first, second = one.model or one.response_model, other.model or other.response_model
+    return first in second or second in first
+
+
+def _tokens(figures: Figures) -> int:
+    return (figures.input or 0) + (figures.output or 0)
+
+
+def _can_be_priced(figures: Figures) -> bool:
+    return bool(figures.model or figures.response_model or figures.cost)
+
+
+def _without_usage(figures: Figures) -> Figures:
+    counts = dict.fromkeys(("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning"), 0)
+    return msgspec.structs.replace(figures, cost=None, **counts)

@@ -1,0 +1,197 @@
+"""Read a batch of spans or log events as reports of model calls."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from agentfuel.data.records import MAX_TEXT_LENGTH
+from agentfuel.data.snapshot import ContextCategory
+from agentfuel.sidecar.otlp.names import Figures, Tables, read
+from agentfuel.sidecar.otlp.quirks import CLAUDE_CODE_EVENTS, normalise
+from agentfuel.sidecar.otlp.wire import Batch, Item, hex_id
+
+_EMBEDDINGS = ("embeddings", "embedding", "EMBEDDING", "ai.embed.doEmbed", "ai.embedMany.doEmbed")
+_CALLS = frozenset({"chat", "text_completion", "generate_content", "completion", "LLM", *_EMBEDDINGS})
+# These have a span for every call, so their sums add nothing, whatever order the spans come in.
+_REPORT_EVERY_CALL = ("agentfuel", "ai", "gen_ai", "pydantic-ai", "strands.telemetry.tracer")
+_CLAUDE_CODE_CALLS = {"api_request": False, "api_error": True}
+_CLAUDE_CODE_PROVIDERS = {"bedrock": "aws", "vertex": "google", "foundry": "azure"}
+_CATEGORY = "agentfuel.context.category."
+_NOTHING = Figures()
+
+
+class Source(msgspec.Struct, frozen=True, gc=False):
+    """What a resource says about all of its calls. `process` tells one sender from another."""
+
+    process: tuple[str, str]
+    agent: str
+    backend: str
+    labels: dict[str, str]
+
+
+class Report(msgspec.Struct, gc=False):
+    """One span or event.
+
+    Attributes:
+        key: Its trace and span id. `parent` is the key of its parent, or empty.
+        kind: A call; a total, such as an agent's, of calls that may or may not have reports; or just a link between.
+        start: Unix nanoseconds, like `end`.
+    """
+
+    key: str
+    parent: str
+    source: Source
+    agent: str
+    labels: dict[str, str]
+    kind: Literal["call", "total", "link"] = "link"
+    figures: Figures = _NOTHING
+    observer: str = ""
+    trace_id: str = ""
+    span_id: str = ""
+    start: int = 0
+    end: int = 0
+    failed: bool = False
+    embeds: bool = False
+    categories: tuple[ContextCategory, ...] = ()
+
+
+Reader = Callable[[Item, str, Source, Tables], Report | None]
+
+
+def read_batch(batch: Batch, reader: Reader, tables: Tables) -> tuple[list[Report], list[str]]:
+    """The reports, and the reason for each item that is refused."""
+    reports, refusals = [], []
+    for attributes, groups in batch:
+        found = read(attributes, tables.resource)
+        if found.get("metered") == "true":
+            continue
+        service = _short(found.get("service", ""))
+        agent = found.get("agent") or ("" if service.startswith("unknown_service") else service)
+        process = service, _short(found.get("instance", ""))
+        source = Source(process, _short(agent), _short(found.get("backend", "")), _labels(found, tables))
+        for scope, items in groups:
+            scope = scope[:128].encode(errors="replace").decode()
+            for item in items:
+                try:
+                    if report := reader(item, scope, source, tables):
+                        reports.append(report)
+                except ValueError as error:
+                    refusals.append(str(error))
+    return reports, refusals
+
+
+def read_span(span: Item, scope: str, source: Source, tables: Tables) -> Report | None:
+    found = read(span.attributes, tables.span)
+    kind = _kind(found, scope)
+    try:
+        trace_id, span_id, parent = hex_id(span.trace_id), hex_id(span.span_id), hex_id(span.parent_span_id)
+        if len(trace_id) != 32 or len(span_id) != 16 or not trace_id.strip("0") or not span_id.strip("0"):
+            raise ValueError("a span needs a trace id of 16 bytes and a span id of 8, or it cannot be counted once")
+    except ValueError:
+        if kind == "link":
+            return None
+        raise
+    key, parent = trace_id + span_id, parent and trace_id + parent[:16]
+    agent, labels = _short(found.get("agent", "")), _labels(found, tables)
+    if kind == "link":
+        return Report(key, parent, source, agent, labels)
+    figures = _figures(found, scope)
+    report = Report(key, parent, source, agent, labels, kind, figures, scope, trace_id, span_id)
+    report.end = span.end_time_unix_nano or time.time_ns()
+    report.start = min(span.start_time_unix_nano or report.end, report.end)
+    report.failed = "error" in found or span.status.code in (2, "STATUS_CODE_ERROR")
+    report.embeds = (found.get("operation") or found.get("span_kind")) in _EMBEDDINGS
+    if figures.own_id:
+        report.observer, report.categories = "", _categories(span)
+    elif figures.input is None and not report.failed and scope.startswith("logfire."):
+        # Logfire ends a stream's span at the first byte, and reports the usage in a span of its own.
+        report.kind = "link"
+    return report
+
+
+def read_event(event: Item, scope: str, source: Source, tables: Tables) -> Report | None:
+    """Claude Code's events alone count: other libraries' logs repeat their spans."""
+    named = event.event_name or event.body.string_value or ""
+    if scope != CLAUDE_CODE_EVENTS and not named.startswith("claude_code."):
+        return None
+    found = read(event.attributes, tables.event)
+    failed = _CLAUDE_CODE_CALLS.get((found.get("event") or named).removeprefix("claude_code."))
+    if failed is None:
+        return None
+    end = event.time_unix_nano
+    with suppress(ValueError, OverflowError):
+        end = end or int(datetime.fromisoformat(found.get("timestamp", "")).timestamp() * 1e9)
+    if not end:
+        raise ValueError("an event of Claude Code's needs a time, or it cannot be counted once")
+    # The request id can be missing, and the sequence starts again when a session is resumed.
+    parts = found.get("conversation", ""), found.get("timestamp") or str(end), found.get("sequence", "")
+    key = "/".join(part[:64] for part in parts)
+    if "sequence" not in found:
+        key += f"{found.get('input')}+{found.get('output')}"[:32]
+    figures = _figures(found, CLAUDE_CODE_EVENTS)
+    trace_id, span_id = hex_id(event.trace_id)[:32], hex_id(event.span_id)[:16]
+    agent, labels = _short(found.get("agent", "")), _labels(found, tables)
+    report = Report(key, trace_id and trace_id + span_id, source, agent, labels, "call", figures, CLAUDE_CODE_EVENTS)
+    report.trace_id, report.span_id, report.failed = trace_id, span_id, failed
+    report.start, report.end = end - int((seconds(found.get("duration_ms"), 1e-3) or 0) * 1e9), end
+    return report
+
+
+def seconds(value: Any, unit_seconds: float = 1.0) -> float | None:
+    """A timing, or None if it makes no sense: it is not worth losing a call's cost over."""
+    try:
+        return number if 0 <= (number := float(value) * unit_seconds) <= 1e7 else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _kind(found: dict[str, Any], scope: str) -> Literal["call", "total", "link"]:
+    counted = "input" in found or "output" in found
+    operation = found.get("operation") or found.get("span_kind")
+    named = "model" in found or "response_model" in found
+    if "own_id" in found:
+        return "call"
+    if operation and (operation in _CALLS or operation.endswith((".doGenerate", ".doStream"))):
+        # Frameworks give these names to wrappers as well, which have neither counts nor a model.
+        return "call" if counted or named or "parameters" in found else "link"
+    if not counted or scope in _REPORT_EVERY_CALL:
+        return "link"
+    # Conventions older than `gen_ai.operation.name` leave a call with nothing but its model and counts.
+    return "call" if named and not operation and "response_id" in found else "total"
+
+
+def _figures(found: dict[str, Any], scope: str) -> Figures:
+    try:
+        figures = msgspec.convert(found, Figures, strict=False)
+    except msgspec.ValidationError as error:
+        reason, _, field = str(error).partition(" - at `$.")
+        raise ValueError(f"a model call has a bad figure for {field.rstrip('`')}: {reason}") from None
+    if scope.startswith("com.anthropic.claude_code"):
+        figures.provider = _CLAUDE_CODE_PROVIDERS.get(found.get("claude_provider", ""), "anthropic")
+        purpose = found.get("claude_source", "")
+        figures.conversation, figures.compacted = f"{figures.conversation}/{purpose}", purpose == "compact"
+    normalise(figures, scope)
+    return figures
+
+
+def _labels(found: dict[str, Any], tables: Tables) -> dict[str, str]:
+    return {name: _short(found[field]) for field, name in tables.labels if field in found}
+
+
+def _short(text: str) -> str:
+    """Text past the limit stays past it, so that the engine refuses it by name, but takes no more memory."""
+    return text[: MAX_TEXT_LENGTH + 1]
+
+
+def _categories(span: Item) -> tuple[ContextCategory, ...]:
+    table = {attribute.key: attribute.key for attribute in span.attributes if attribute.key.startswith(_CATEGORY)}
+    rows = [(key.removeprefix(_CATEGORY), text) for key, text in read(span.attributes, table).items()]
+    return tuple(
+        ContextCategory(name.replace("_", " ").capitalize(), int(text))
+        for name, text in rows[:64]
+        if name.isascii() and len(name) <= 64 and len(text) < 12 and text.isdecimal()
+    )

@@ -1,0 +1,168 @@
+"""Turn a report into a usage record: place it, price it, and add its context fill."""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from agentfuel.data.records import ContextRecord, CostSource, Counts, UsageRecord
+from agentfuel.data.settings import Backend, Config
+from agentfuel.data.usage import NANO
+from agentfuel.formats.reply import Reply
+from agentfuel.pricing import SELF_HOSTED, UNKNOWN, maker_of, price, provider_for, provider_id, table_window
+from agentfuel.pricing.records import provider_of
+from agentfuel.sidecar.otlp.once import TOTAL
+from agentfuel.sidecar.otlp.reports import Report, seconds
+
+# What a span calls its provider is often only the API that was spoken, or the framework that spoke it.
+_PROTOCOLS = ("openai", "anthropic")
+_FRAMEWORKS = ("strands-agents", "langchain", "crewai", "litellm", "llama_index", "gcp.vertex.agent", "_other")
+_LOOPBACK = {"localhost": "127.0.0.1", "::1": "127.0.0.1"}
+# No model has a dearer tier for prompts below this size.
+_SHORT_CALL_TOKENS = 100_000
+
+
+class _Place(NamedTuple):
+    backend: str
+    provider: str
+    window: int
+    configured_window: int
+
+
+class Recorder:
+    """Makes records under one configuration."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._place = lru_cache(maxsize=1024)(self._find_place)
+
+    def record(self, report: Report) -> UsageRecord:
+        """Raises ValueError if the report cannot be used."""
+        figures, source = report.figures, report.source
+        model = figures.model or figures.response_model
+        if report.kind == "total" and not (model or figures.cost):
+            raise ValueError("a span has token totals but names no model, and no model call was seen beneath it")
+        claimed, backend = figures.provider or figures.system, figures.backend or source.backend
+        place = self._place(figures.own_provider, claimed, backend, figures.address, str(figures.port), model)
+        agent = report.agent if figures.own_id else report.agent or source.agent
+        labels = source.labels | report.labels if report.labels else source.labels
+        at = datetime.fromtimestamp(report.start / 1e9, UTC)
+        cost, cost_source = self._cost(report, place, model, at)
+        context = None
+        in_window = figures.own_context_tokens if figures.own_id else figures.input
+        if in_window and report.kind == "call" and not report.embeds:
+            stated_window = 0 if _invents(report, model) else figures.window
+            context = ContextRecord(
+                backend=place.backend,
+                model=model,
+                agent=agent,
+                labels=labels,
+                total_tokens=in_window,
+                context_window=place.configured_window or stated_window or place.window,
+                categories=report.categories,
+                recorded_at=at,
+                run_id=figures.conversation,
+                truncated=figures.own_truncated,
+                compacted=figures.compacted,
+            )
+        first_chunk_seconds = None
+        if figures.first_chunk_seconds or figures.first_chunk_ms:
+            first_chunk_seconds = seconds(figures.first_chunk_seconds) or seconds(figures.first_chunk_ms, 1e-3)
+        is_call = report.kind == "call"
+        return UsageRecord(
+            id=figures.own_id or (report.key if is_call else TOTAL + report.key),
+            at=at,
+            backend=place.backend,
+            provider=place.provider,
+            model=model,
+            response_model=figures.response_model or None,
+            agent=agent,
+            labels=labels,
+            usage=Counts(
+                input_tokens=figures.input or 0,
+                output_tokens=figures.output or 0,
+                total_cost_usd=cost,
+                cache_read_tokens=figures.cache_read,
+                cache_write_tokens=figures.cache_write,
+                cache_write_1h_tokens=figures.cache_write_1h,
+                reasoning_tokens=figures.reasoning,
+                unpriced_calls=int(cost is None and figures.input is None),
+            ),
+            cost_source=cost_source,
+            outcome="error" if report.failed else "ok",
+            duration_seconds=seconds(report.end - report.start, 1e-9) if is_call else None,
+            time_to_first_chunk_seconds=first_chunk_seconds,
+            trace_id=report.trace_id,
+            span_id=report.span_id,
+            response_id=figures.response_id,
+            # As an observer of its own, a total pairs in the ledger with a lone call of the same library's.
+            observer=report.observer if is_call else TOTAL + report.observer,
+            context=context,
+        )
+
+    def _cost(self, report: Report, place: _Place, model: str, at: datetime) -> tuple[float | None, CostSource | None]:
+        figures = report.figures
+        if figures.own_id:
+            return figures.cost, figures.own_cost_source
+        if report.failed and figures.input is None:
+            return 0.0, "table"
+        # A total's calls are of unknown size, and pricing it as one would take the long-context rates.
+        parts = 1 + (figures.input or 0) // _SHORT_CALL_TOKENS if report.kind == "total" else 1
+        reply = Reply(
+            model=figures.response_model or None,
+            input_tokens=figures.input and figures.input // parts,
+            output_tokens=figures.output and figures.output // parts,
+            cache_read_tokens=figures.cache_read // parts,
+            cache_write_tokens=figures.cache_write // parts,
+            cache_write_1h_tokens=figures.cache_write_1h // parts,
+            reasoning_tokens=figures.reasoning // parts,
+            final=parts == 1,
+        )
+        prices, host = self.config.prices, figures.address
+        ours = price(
+            reply, provider=place.provider, model=model, at=at, prices=prices, backend=place.backend, host=host
+        )
+        if figures.cost and not (ours and ours.nanousd == 0) and not _invents(report, model):
+            # OpenLIT's figure is from a table of its own, which has no cache rates for many models.
+            if not report.observer.startswith("openlit"):
+                return figures.cost, "provider"
+            if ours is None:
+                return figures.cost, "estimate"
+        return (ours.nanousd * parts / NANO, ours.source) if ours else (None, None)
+
+    def _find_place(self, own_provider: str, claimed: str, backend: str, host: str, port: str, model: str) -> _Place:
+        backends = self.config.backends
+        if not backend and host:
+            backend = next((name for name, one in backends.items() if _serves(one, host, port)), "")
+        claimed = UNKNOWN if claimed.lower() in _FRAMEWORKS else provider_id(claimed)
+        named = provider_of(backend, backends) if backend else UNKNOWN
+        candidates = (
+            own_provider,
+            named if backend in backends and backends[backend].provider else "",
+            provider_for(host) if host else "",
+            named,
+            "" if host and claimed in _PROTOCOLS else claimed,
+        )
+        provider = next((name for name in candidates if name and name != UNKNOWN), UNKNOWN)
+        vendor = provider if provider != UNKNOWN else maker_of(model)
+        address = f"{host}:{port}" if host and port.isdecimal() and port not in ("80", "443") else host
+        backend = backend or vendor or address or UNKNOWN
+        # A server that the user runs has a window of its own, whatever the table says.
+        window = table_window(provider, model) if vendor and vendor not in (*SELF_HOSTED, "vllm") else 0
+        settings = backends.get(backend, Backend())
+        if settings.provider and not own_provider:
+            provider = provider_of(backend, backends)
+        return _Place(backend, provider, window, settings.context_window or 0)
+
+
+def _serves(backend: Backend, host: str, port: str) -> bool:
+    base = urlsplit(backend.base_url or "")
+    ports = {str(base.port)} if base.port else {"443" if base.scheme == "https" else "80"}
+    base_host, host = base.hostname or "", host.lower()
+    # Some libraries leave the port out.
+    return _LOOPBACK.get(base_host, base_host) == _LOOPBACK.get(host, host) and port in {*ports, "None"}
+
+
+def _invents(report: Report, model: str) -> bool:
+    """Claude Code makes up a price and a window for a model that is not Claude."""
+    return "claude_" in report.observer and "claude" not in model.lower()
