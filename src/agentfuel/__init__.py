@@ -1,1 +1,71 @@
 """Fuel gauges for LLM agents: what they spend, and what fills their context windows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from agentfuel.data.conversation import Conversation
+from agentfuel.data.errors import BudgetExceeded, ConfigError, MaxTurnsExceeded, Retry
+from agentfuel.data.snapshot import FREE_SPACE, MESSAGES, SYSTEM_PROMPT, TOOLS, ContextCategory, ContextUsage
+from agentfuel.data.usage import Usage
+
+if TYPE_CHECKING:
+    from agentfuel.agent.context import Context, Result
+    from agentfuel.agent.loop import Agent
+    from agentfuel.agent.memory import Memory, MemoryProto
+    from agentfuel.agent.tools import Tool, tool
+    from agentfuel.integrations.clients import instrument, uninstrument
+    from agentfuel.meter.runs import Run, track
+    from agentfuel.pricing.read import read_usage
+    from agentfuel.tracker import ContextTracker
+    from agentfuel.wiring import flush, setup
+
+# Loaded on first use, so that a program pays only for the parts it needs.
+_MODULES = {
+    "agent.context": ("Context", "Result"),
+    "agent.loop": ("Agent",),
+    "agent.memory": ("Memory", "MemoryProto"),
+    "agent.tools": ("Tool", "tool"),
+    "integrations.clients": ("instrument", "uninstrument"),
+    "meter.runs": ("Run", "track"),
+    "pricing.read": ("read_usage",),
+    "tracker": ("ContextTracker",),
+    "wiring": ("flush", "setup"),
+}
+
+__all__ = [
+    "FREE_SPACE",
+    "MESSAGES",
+    "SYSTEM_PROMPT",
+    "TOOLS",
+    "Agent",
+    "BudgetExceeded",
+    "ConfigError",
+    "Context",
+    "ContextCategory",
+    "ContextTracker",
+    "ContextUsage",
+    "Conversation",
+    "MaxTurnsExceeded",
+    "Memory",
+    "MemoryProto",
+    "Result",
+    "Retry",
+    "Run",
+    "Tool",
+    "Usage",
+    "flush",
+    "instrument",
+    "read_usage",
+    "setup",
+    "tool",
+    "track",
+    "uninstrument",
+]
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _MODULES.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(f"agentfuel.{module}"), name)
+            return value
+    raise AttributeError(f"module 'agentfuel' has no attribute {name!r}")

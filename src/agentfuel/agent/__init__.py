@@ -1,0 +1,1 @@
+"""A small agent loop, metered from the inside."""

@@ -1,0 +1,1 @@
+"""Getting records from an application to the sidecar, whatever happens to either."""

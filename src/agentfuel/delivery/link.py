@@ -1,0 +1,60 @@
+"""One exchange with the sidecar."""
+
+import os
+import ssl
+from functools import partial
+from http.client import HTTPConnection, HTTPSConnection
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+
+from agentfuel.data.errors import ConfigError
+from agentfuel.data.records import Receipt
+
+TIMEOUT_SECONDS = 10
+_PATH = "/v1/records"
+
+
+class Link:
+    """Posts with http.client, which neither our tap nor OpenTelemetry's HTTP instrumentations watch."""
+
+    def __init__(self, url: str, token: str | None = None) -> None:
+        url = url.strip()
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            port = parts.port
+        except ValueError:
+            parts, port = urlsplit(""), None
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ConfigError("the sidecar's address (url, or AGENTFUEL_URL) must look like http://127.0.0.1:9464")
+        self._path = parts.path.rstrip("/").removesuffix(_PATH) + _PATH
+        self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{self._path.removesuffix(_PATH)}"
+        secure = parts.scheme == "https"
+        connection = partial(HTTPSConnection, context=ssl.create_default_context()) if secure else HTTPConnection
+        self._connect = partial(connection, parts.hostname, port or (443 if secure else 80), timeout=TIMEOUT_SECONDS)
+        self._headers = {"Content-Type": "application/json"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
+
+    def post(self, lines: bytes) -> Receipt:
+        """Send records, one JSON object a line. Raises unless the answer accounts for every one."""
+        body = b'{"records":[' + lines[:-1].replace(b"\n", b",") + b"]}"
+        connection = self._connect()
+        try:
+            connection.request("POST", self._path, body, self._headers)
+            response = connection.getresponse()
+            answer = response.read()
+        finally:
+            connection.close()
+        if response.status != 200:
+            raise ConnectionError(f"HTTP {response.status} {answer[:200]!r}")
+        receipt = msgspec.json.decode(answer, type=Receipt)
+        if receipt.accepted + receipt.duplicates + len(receipt.rejected) < lines.count(b"\n"):
+            raise ConnectionError("the answer is not a sidecar's receipt")
+        return receipt
+
+
+def token_from_environment() -> str | None:
+    file = os.environ.get("AGENTFUEL_TOKEN_FILE")
+    return os.environ.get("AGENTFUEL_TOKEN") or (Path(file).read_text("utf-8-sig").strip() if file else None)

@@ -1,0 +1,1 @@
+"""The ways into the meter: HTTP clients, the SDKs built on them, and the Claude Agent SDK."""

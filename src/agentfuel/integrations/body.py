@@ -1,0 +1,156 @@
+"""Watches a response's body as the caller reads it, and ends the call however the reading ends."""
+
+import sys
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
+from functools import cache
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from agentfuel.formats import is_overflow
+from agentfuel.formats.reply import Reply
+from agentfuel.integrations import background
+from agentfuel.meter.calls import Call
+from agentfuel.meter.core import meter
+
+if TYPE_CHECKING:
+    from httpx2 import Response
+
+
+class Body:
+    """A plain stream is read as it passes. Anything else is kept, and read at its end; the caller waits for neither."""
+
+    def __init__(self, call: Call, status: int, *, streamed: bool, hide_usage: bool) -> None:
+        self._call, self._status, self._hide_usage = call, status, hide_usage
+        self._reader = call.place.format.stream(hide_usage) if streamed else None
+        self._chunks: list[bytes] = []
+        self._encoding: tuple[ModuleType, str] | None = None
+        self._ended = False
+
+    def watch(self, response: "Response", is_async: bool) -> None:
+        if self._hide_usage:
+            response.headers.pop("content-length", None)
+        if hasattr(response, "_content"):
+            passed = self.see(response.content) + self.rest()
+            if self._hide_usage:
+                response._content = passed
+            return self.end(whole=True)
+        http = sys.modules[type(response).__module__.partition(".")[0]]
+        chunks: Any = response.stream
+        if (encoding := response.headers.get("content-encoding", "identity")) != "identity":
+            if self._hide_usage:
+                # We can only take our chunk out of the decoded stream, so the caller gets that.
+                coded = http.Response(200, headers={"content-encoding": encoding}, stream=chunks)
+                chunks = coded.aiter_bytes() if is_async else coded.iter_bytes()
+                del response.headers["content-encoding"]
+            else:
+                self._encoding = http, encoding
+        response.stream = _stream_type(http, is_async)(self, response.stream, chunks)
+        meter.open_calls[id(self)] = self.end
+        self._call.before_sdk_span_ends(self.end)
+        return None
+
+    def see(self, chunk: bytes) -> bytes:
+        """Note a chunk, and give what the caller should get of it."""
+        if self._reader is not None:
+            if self._call.first_chunk_at is None:
+                self._call.first_chunk_at = time.perf_counter()
+            if self._encoding is None:
+                try:
+                    return self._reader.feed(chunk)
+                except Exception as error:
+                    meter.fault("reading a stream", error)
+                    return chunk
+        self._chunks.append(chunk)
+        return chunk
+
+    def rest(self) -> bytes:
+        return self._reader.rest() if self._reader and self._hide_usage else b""
+
+    def end(self, error: BaseException | None = None, *, whole: bool = False) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        meter.open_calls.pop(id(self), None)
+        try:
+            self._finish(error if isinstance(error, Exception) else None, whole)
+        except Exception as fault:
+            meter.fault("reading a response", fault)
+            self._call.finish(Reply(final=False) if self._status < 300 else None, "error", type(fault).__name__)
+
+    def _finish(self, error: Exception | None, whole: bool) -> None:
+        call, content = self._call, b"".join(self._chunks)
+        self._chunks.clear()
+        if self._encoding:
+            http, encoding = self._encoding
+            content = http.Response(200, headers={"content-encoding": encoding}, content=content).content
+        if self._status >= 300:
+            return call.finish(None, "overflow" if is_overflow(content) else "error", str(self._status))
+        if self._reader:
+            self._reader.feed(content)
+        reply = self._reader.reply() if self._reader else call.place.format.read(content)
+        if reply.pending and reply.response_id and not self._reader:
+            return background.wait(call, reply.response_id)
+        background.forget(reply.response_id)
+        if reply.failed:
+            billed = reply.input_tokens is not None or reply.generated_tokens
+            return call.finish(reply if billed else None, "overflow" if is_overflow(content) else "error", "ApiError")
+        # SDKs close a stream at its last event, before the body's end.
+        if whole or reply.finish_reasons or (reply.final and reply.input_tokens is not None):
+            return call.finish(reply)
+        return call.finish(reply, "error", type(error).__name__) if error else call.finish(reply, "cancelled")
+
+
+class _Watched:
+    def __init__(self, body: Body, stream: Any, chunks: Any) -> None:
+        self._body, self._stream, self._chunks = body, stream, chunks
+
+    def __getattr__(self, name: str) -> Any:
+        """httpx2 reads `elapsed` off a response's stream."""
+        return getattr(object.__getattribute__(self, "_stream"), name)
+
+    def __del__(self) -> None:
+        self._body.end()
+
+
+class _Sync(_Watched):
+    def __iter__(self) -> Iterator[bytes]:
+        body = self._body
+        try:
+            yield from map(body.see, self._chunks)
+        except BaseException as error:
+            body.end(error)
+            raise
+        if rest := body.rest():
+            yield rest
+        body.end(whole=True)
+
+    def close(self) -> None:
+        self._body.end()
+        self._stream.close()
+
+
+class _Async(_Watched):
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        body = self._body
+        try:
+            async with aclosing(aiter(self._chunks)) as chunks:
+                async for chunk in chunks:
+                    yield body.see(chunk)
+        except BaseException as error:
+            body.end(error)
+            raise
+        if rest := body.rest():
+            yield rest
+        body.end(whole=True)
+
+    async def aclose(self) -> None:
+        self._body.end()
+        await self._stream.aclose()
+
+
+@cache
+def _stream_type(http: ModuleType, is_async: bool) -> type:
+    """Each of the two libraries checks for its own base class."""
+    return type("WatchedStream", (_Async, http.AsyncByteStream) if is_async else (_Sync, http.SyncByteStream), {})

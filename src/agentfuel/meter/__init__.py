@@ -1,0 +1,1 @@
+"""The application side: calls and runs become spans and records."""

@@ -1,0 +1,229 @@
+"""One model call, from its admission to its span and its record."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+
+from msgspec.structs import replace
+from opentelemetry import trace
+
+from agentfuel.data.ids import new_id
+from agentfuel.data.records import ContextRecord, CostSource, Counts, Outcome, UsageRecord
+from agentfuel.data.snapshot import categories_of
+from agentfuel.data.usage import NANO
+from agentfuel.formats.prompt import Prompt
+from agentfuel.formats.reply import Reply
+from agentfuel.meter import attributes
+from agentfuel.meter.core import meter
+from agentfuel.meter.names import fit
+from agentfuel.meter.places import Place, recognise
+from agentfuel.meter.runs import Run, admit, book, current_run
+from agentfuel.meter.windows import Server
+from agentfuel.pricing import UNKNOWN, price
+
+# What these charge can follow from the reply: they state a cost, or name the model behind an alias.
+_PRICED_BY_REPLY = (UNKNOWN, "openrouter", "x-ai", "azure")
+_NO_TOKENS = Reply(input_tokens=0, output_tokens=0)
+_FREE = Counts(total_cost_usd=0.0)
+
+
+class Call:
+    """Raises `BudgetExceeded` or `ConfigError` if the call may not be made. It finishes at most once.
+
+    Attributes:
+        server: Set by the caller if the server may be asked for its window.
+        first_chunk_at: Set by the caller, from `time.perf_counter`.
+    """
+
+    __slots__ = ("_at", "_done", "_own_span", "_run", "_started", "first_chunk_at", "place", "prompt", "server", "span")
+
+    def __init__(self, place: Place, prompt: Prompt, sdk_span: trace.Span | None = None) -> None:
+        """`sdk_span` is a span that the SDK has opened for this call. We add to it, and leave it to end."""
+        self.place, self.prompt = place, prompt
+        self.server: Server | None = None
+        self.first_chunk_at: float | None = None
+        self._run = run = current_run.get()
+        self._at, self._started = datetime.now(UTC), time.perf_counter()
+        self._done, self._own_span = False, sdk_span is None
+        admit(place.backend, place.model, run, place.model if run and self._lacks_price(run) else "")
+        self.span = sdk_span or trace.INVALID_SPAN
+        if sdk_span is None:
+            try:
+                tracer = meter.tracing.tracer()
+                self.span = tracer.start_span(place.span_name, None, trace.SpanKind.CLIENT, place.span_attributes)
+            except Exception as error:
+                meter.fault("starting a call's span", error)
+
+    def _lacks_price(self, run: Run | None) -> bool:
+        while run and run.max_cost is None:
+            run = run.parent
+        place = self.place
+        if run is None or place.provider in _PRICED_BY_REPLY:
+            return False
+        prices = meter.config.prices
+        where = {"provider": place.provider, "model": place.model, "backend": place.backend}
+        return price(_NO_TOKENS, at=self._at, prices=prices, **where) is None
+
+    def before_sdk_span_ends(self, end_call: Callable[[], None]) -> None:
+        """The Anthropic SDK ends its span just before it closes a stream, which would leave our figures off it."""
+        if not self._own_span:
+            span = self.span
+
+            def end(end_time: int | None = None) -> None:
+                del span.end
+                end_call()
+                span.end(end_time)
+
+            span.end = end  # type: ignore[method-assign]
+
+    def fail(self, error: BaseException) -> None:
+        """End a call that got no reply."""
+        self.finish(None, "error" if isinstance(error, Exception) else "cancelled", type(error).__name__)
+
+    def finish(self, reply: Reply | None, outcome: Outcome = "ok", error_type: str | None = None) -> None:
+        """End the call. With no reply it cost nothing; with one that lacks final counts, they are estimated."""
+        if self._done:
+            return
+        self._done = True
+        try:
+            try:
+                record = self._book(reply, outcome)
+                if self.span.is_recording():
+                    self._describe(record, reply, error_type)
+            finally:
+                if self._own_span:
+                    self.span.end()
+        except Exception as error:
+            meter.fault("recording a call", error)
+
+    def _book(self, reply: Reply | None, outcome: Outcome) -> UsageRecord:
+        duration_seconds = time.perf_counter() - self._started
+        place, run = self.place, self._run
+        if place.provider == UNKNOWN:
+            kind = (reply and reply.server) or (self.server and meter.windows.kind(self.server))
+            place = self.place = recognise(place, kind) if kind else place
+        model = place.model or fit((reply and reply.model) or "")
+        source: CostSource | None = "table"
+        cost_nanousd: int | None = 0
+        counts, context = _FREE, None
+        if reply:
+            if reply.input_tokens is not None and place.format.operation != "embeddings":
+                context = self._context(reply, model)
+            counts, cost_nanousd, source = self._count(reply, model)
+        ids = self.span.get_span_context()
+        record = UsageRecord(
+            id=new_id(),
+            at=self._at,
+            backend=place.backend,
+            provider=place.provider,
+            model=model,
+            response_model=fit(reply.model) if reply and reply.model and reply.model != model else None,
+            agent=run.name if run else meter.agent,
+            labels=run.labels if run else meter.labels,
+            usage=counts,
+            cost_source=source,
+            outcome=outcome,
+            duration_seconds=duration_seconds,
+            time_to_first_chunk_seconds=self.first_chunk_at and self.first_chunk_at - self._started,
+            trace_id=f"{ids.trace_id:032x}" if ids.is_valid else "",
+            span_id=f"{ids.span_id:016x}" if ids.trace_flags.sampled else "",
+            response_id=reply.response_id[:128] if reply and reply.response_id else "",
+            context=context,
+        )
+        # An attempt that failed outright is no part of a run's usage: the SDK's retry is the same turn.
+        book(record, cost_nanousd, run if reply else None)
+        return record
+
+    def _count(self, reply: Reply, model: str) -> tuple[Counts, int | None, CostSource | None]:
+        place = self.place
+        estimated = not reply.final or reply.input_tokens is None
+        if reply.input_tokens is None:
+            reply.input_tokens = meter.tracker.estimate_input(self.prompt, provider=place.provider, model=model)
+        if estimated or reply.output_tokens is None:
+            reply.output_tokens = max(reply.output_tokens or 0, reply.generated_tokens)
+        prices = meter.config.prices
+        cost = price(reply, provider=place.provider, model=model, at=self._at, prices=prices, backend=place.backend)
+        counts = Counts(
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+            total_cost_usd=cost.nanousd / NANO if cost else None,
+            cache_read_tokens=reply.cache_read_tokens,
+            cache_write_tokens=reply.cache_write_tokens,
+            cache_write_1h_tokens=reply.cache_write_1h_tokens,
+            reasoning_tokens=reply.reasoning_tokens,
+        )
+        source = "estimate" if estimated else cost.source if cost else None
+        return counts, cost.nanousd if cost else None, source
+
+    def _context(self, reply: Reply, model: str) -> ContextRecord | None:
+        try:
+            window = self.place.window or self.place.listed_window
+            if window or not self.server:
+                return self._snapshot(reply, model, window)
+            loaded = meter.windows.get(self.server, model, None, self.prompt.window)
+            snapshot = self._snapshot(reply, model, loaded or 0)
+            if loaded is None:
+                follow_up = partial(self._follow_up, reply, snapshot)
+                follow_up(meter.windows.get(self.server, model, follow_up, self.prompt.window) or 0)
+        except Exception as error:
+            meter.fault("splitting a context", error)
+            return None
+        return snapshot
+
+    def _follow_up(self, reply: Reply, first: ContextRecord, window: int) -> None:
+        """Send the snapshot again once the server has told its window, without counting its events twice."""
+        if window:
+            latest = self._run.last_context if self._run else None
+            whole = self._snapshot(reply, first.model, window)
+            if self._run and latest is not first:
+                self._run.last_context = latest
+            meter.put(replace(whole, id=new_id(), truncated=whole.truncated and not first.truncated, compacted=False))
+
+    def _snapshot(self, reply: Reply, model: str, window: int) -> ContextRecord:
+        place, run = self.place, self._run
+        total, run_id = reply.context_tokens or reply.input_tokens or 0, run.id if run else ""
+        split = meter.tracker.split(
+            self.prompt,
+            provider=place.provider,
+            model=model,
+            total_tokens=total,
+            window=window,
+            response_id=reply.response_id,
+            output_tokens=reply.output_tokens or 0,
+            run_id=run_id,
+        )
+        snapshot = ContextRecord(
+            backend=place.backend,
+            model=model,
+            agent=run.name if run else meter.agent,
+            labels=run.labels if run else meter.labels,
+            run_id=run_id,
+            total_tokens=total,
+            context_window=window,
+            categories=categories_of(split.system, split.tools, split.messages, window),
+            recorded_at=datetime.now(UTC),
+            truncated=split.truncated,
+            compacted=split.compacted or reply.compacted,
+        )
+        if run:
+            run.last_context = snapshot
+        return snapshot
+
+    def _describe(self, record: UsageRecord, reply: Reply | None, error_type: str | None) -> None:
+        described = attributes.of_call(record)
+        described |= self._run.span_attributes if self._run else attributes.of_owner(meter.agent, meter.labels)
+        if record.context:
+            described |= attributes.of_context(record.context)
+        if reply and reply.model:
+            described["gen_ai.response.model"] = reply.model
+        if reply and reply.finish_reasons:
+            described["gen_ai.response.finish_reasons"] = reply.finish_reasons
+        if self.prompt.stream:
+            described["gen_ai.request.stream"] = True
+        if self.prompt.conversation_id:
+            described["gen_ai.conversation.id"] = self.prompt.conversation_id
+        self.span.set_attributes(described)
+        # An SDK's span covers its retries too, so whether it failed is for the SDK to say.
+        if error_type and self._own_span:
+            attributes.mark_failed(self.span, error_type)

@@ -1,0 +1,132 @@
+"""A model for your tests. It follows a script, needs no network, and is metered like a real one."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from agentfuel.agent.context import Context
+from agentfuel.agent.drivers import Driver
+from agentfuel.agent.models import Ask, Definitions
+from agentfuel.data.conversation import Message, rough_tokens
+from agentfuel.formats import format_for
+from agentfuel.formats.prompt import read_prompt
+from agentfuel.formats.reply import Reply
+from agentfuel.meter.calls import Call
+from agentfuel.meter.core import meter
+from agentfuel.meter.places import Hints, place_of
+
+_PATH = "/v1/chat/completions"
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """`arguments` can be a string, to script broken JSON."""
+
+    name: str
+    arguments: Mapping[str, Any] | str = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One reply in full. Input and output counts that are left out are estimated from the text."""
+
+    text: str | None = None
+    tool_calls: Sequence[ToolCall] = ()
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+Step = str | ToolCall | Turn | Exception
+
+
+class ScriptedModel:
+    """Pass it as an `Agent`'s model.
+
+    Args:
+        script: The replies of one run, in order; each run starts from the first. Or a sync or async function that is
+            given the run's `Context` and returns the next. An exception is raised as the model's failure.
+        model: The name to price it and find its window by, such as "gpt-4o".
+        provider: A price table id, or "ollama" for a free one. It defaults to the model's maker.
+    """
+
+    def __init__(
+        self,
+        script: Sequence[Step] | Callable[[Context], Step | Awaitable[Step]],
+        *,
+        model: str = "scripted",
+        provider: str | None = None,
+    ) -> None:
+        self.script, self.model, self.provider = [script] if isinstance(script, str) else script, model, provider
+
+    @asynccontextmanager
+    async def session(self, driver: Driver, hints: Hints, tools: Definitions) -> AsyncIterator[Ask]:
+        yield partial(
+            self._ask, driver, hints._replace(provider=self.provider), msgspec.Raw(msgspec.json.encode(tools))
+        )
+
+    async def _ask(self, driver: Driver, hints: Hints, tools: msgspec.Raw, ctx: Context) -> Message:
+        chat = format_for(_PATH)
+        assert chat
+        meter.await_balances()
+        prompt = read_prompt(chat.name, msgspec.json.encode({"messages": ctx.messages, "tools": tools}))
+        call = Call(place_of(_PATH, hints, chat, self.model), prompt)
+        try:
+            turn = _as_turn(await driver.resolve(self._step(ctx)))
+        except BaseException as error:
+            call.fail(error)
+            raise
+        message: Message = {"role": "assistant", "content": turn.text}
+        if turn.tool_calls:
+            message["tool_calls"] = [_wire(f"call_{len(ctx.messages)}_{n}", c) for n, c in enumerate(turn.tool_calls)]
+        input_tokens = turn.input_tokens
+        if input_tokens is None:
+            estimate = meter.tracker.estimate_input(prompt, provider=call.place.provider, model=self.model)
+            input_tokens = max(estimate, turn.cache_read_tokens + turn.cache_write_tokens)
+        output_tokens = turn.output_tokens
+        if output_tokens is None:
+            output_tokens = 1 + rough_tokens([message]) + turn.reasoning_tokens
+        call.finish(
+            Reply(
+                model=self.model,
+                finish_reasons=("tool_calls" if turn.tool_calls else "stop",),
+                input_tokens=input_tokens,
+                output_tokens=output_tokens,
+                cache_read_tokens=turn.cache_read_tokens,
+                cache_write_tokens=turn.cache_write_tokens,
+                reasoning_tokens=turn.reasoning_tokens,
+            )
+        )
+        return message
+
+    def _step(self, ctx: Context) -> Step | Awaitable[Step]:
+        if callable(self.script):
+            return self.script(ctx)
+        if ctx.step >= len(self.script):
+            raise IndexError(f"the script has {len(self.script)} steps, and the agent asked for one more")
+        return self.script[ctx.step]
+
+
+def _as_turn(step: Step) -> Turn:
+    match step:
+        case Turn():
+            return step
+        case ToolCall():
+            return Turn(tool_calls=(step,))
+        case str():
+            return Turn(step)
+        case Exception():
+            raise step
+    raise TypeError(f"a step is a str, a ToolCall, a Turn or an exception, not {type(step).__name__}")
+
+
+def _wire(call_id: str, call: ToolCall) -> dict[str, Any]:
+    arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
+    return {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": arguments}}

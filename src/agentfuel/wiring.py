@@ -1,0 +1,75 @@
+"""`setup` and `flush`: where a process's records and spans go."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agentfuel.data.errors import ConfigError
+from agentfuel.data.settings import Config
+from agentfuel.delivery.link import Link, token_from_environment
+from agentfuel.meter.core import log, meter
+from agentfuel.pricing import start_refresh
+
+if TYPE_CHECKING:
+    from agentfuel.sidecar import Sidecar
+
+ConfigSource = str | Path | Mapping[str, Any] | None
+
+_embedded: "Sidecar | None" = None
+
+
+def setup(url: str | None = None, *, port: int | None = None, config: ConfigSource = None) -> str | None:
+    """Say where records go, and export spans by the OTEL_* variables if the application has no tracer provider.
+
+    Args:
+        url: A sidecar to push to. It defaults to AGENTFUEL_URL.
+        port: Run the sidecar inside this process instead, on this port. 0 picks a free one.
+        config: A YAML file's path, or its content as a mapping. It defaults to AGENTFUEL_CONFIG.
+
+    Returns:
+        The sidecar's address, if there is one.
+    """
+    global _embedded
+    if url and port is not None:
+        raise ConfigError("give setup() a url, to push to a sidecar, or a port, to serve in-process, but not both")
+    settings = Config()
+    if config is not None or port is not None or os.environ.get("AGENTFUEL_CONFIG"):
+        from agentfuel.config import load_config
+
+        settings = load_config(config)
+    if _embedded:
+        meter.configure(settings, None)
+        _embedded.stop()
+        _embedded = None
+    token, spool_key = token_from_environment(), None
+    if port is None:
+        url = url or os.environ.get("AGENTFUEL_URL")
+    else:
+        _embedded = _serve(settings, port, token)
+        url, spool_key = (
+            _embedded.url,
+            settings.ledger if "://" in settings.ledger else str(Path(settings.ledger).absolute()),
+        )
+    link = Link(url, token) if url else None
+    if settings.budgets and not link:
+        log.warning("budgets need a ledger: give setup() a url or a port")
+    if settings.refresh_prices:
+        start_refresh()
+    meter.configure(settings, link, spool_key)
+    return link.url if link else None
+
+
+def _serve(settings: Config, port: int, token: str | None) -> "Sidecar":
+    from msgspec.structs import replace
+
+    from agentfuel.sidecar import Sidecar
+
+    sidecar = Sidecar(replace(settings, listen=f"{settings.listen.rpartition(':')[0]}:{port}"), token, quiet=True)
+    sidecar.start()
+    return sidecar
+
+
+def flush(timeout_seconds: float = 5.0) -> bool:
+    """Wait until the sidecar has acknowledged every record so far, and spans are exported. False if time ran out."""
+    return meter.flush(timeout_seconds)
