@@ -1,4 +1,4 @@
-"""The engine's samples as OpenTelemetry metrics: under their own names, and under the standard ones where they apply."""
+"""The engine's samples as OpenTelemetry metrics: under their own names, and the standard ones where they apply."""
 
 import os
 import time
@@ -94,9 +94,8 @@ class Producer(export.MetricProducer):
                     sum=one.value,
                     bucket_counts=one.buckets,
                     explicit_bounds=metric.edges,
-                    # Both are optional in OTLP, and the engine keeps neither.
-                    min=None,  # type: ignore[arg-type]
-                    max=None,  # type: ignore[arg-type]
+                    min=None,
+                    max=None,
                 )
                 for labels, one in samples
             ]

@@ -16,6 +16,8 @@ class Figures(msgspec.Struct, gc=False):
     Attributes:
         system: An older or vaguer name of the provider.
         address: The server's host name, or its URL.
+        raw_input: Anthropic's own count, which is all that Pydantic AI gives for a model newer than its table.
+        uncached: The input that was not cached, if it is reported apart.
         parameters: The request's parameters in JSON, where OpenInference has the model that was asked for.
         metadata: The provider's extras in JSON, where older releases of Vercel's AI SDK have the cache counts.
         own_*: What only agentfuel's own spans say.
@@ -32,6 +34,8 @@ class Figures(msgspec.Struct, gc=False):
     response_id: Text = ""
     input: Count | None = None
     output: Count | None = None
+    raw_input: Count | None = None
+    raw_output: Count | None = None
     total: Count = 0
     uncached: Count | None = None
     cache_read: Count = 0
@@ -69,6 +73,8 @@ _SPAN = {
         ai.usage.inputTokens ai.usage.promptTokens ai.usage.tokens""",
     "output": """gen_ai.usage.output_tokens gen_ai.usage.completion_tokens llm.token_count.completion
         ai.usage.outputTokens ai.usage.completionTokens""",
+    "raw_input": "gen_ai.usage.details.input_tokens",
+    "raw_output": "gen_ai.usage.details.output_tokens",
     "total": "gen_ai.usage.total_tokens llm.usage.total_tokens llm.token_count.total ai.usage.totalTokens",
     "uncached": "ai.usage.inputTokenDetails.noCacheTokens",
     "cache_read": """gen_ai.usage.cache_read.input_tokens gen_ai.usage.cache_read_input_tokens

@@ -171,7 +171,7 @@ class Once:
             return
         totals = [total for total in self._latest(("totals", report.trace_id)) if self._is_beneath(report, total)]
         for total in [above, *totals] if above and above.sent and not _differ(report, above.report) else totals:
-            if tokens <= total.spare_tokens and _can_be_priced(total.report.figures):
+            if tokens <= total.spare_tokens and _can_be_priced(total.report.figures) and total.counted() is not span:
                 first = total.spare_tokens == _tokens(total.report.figures)
                 total.spare_tokens -= tokens
                 if first:

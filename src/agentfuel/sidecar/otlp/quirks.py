@@ -45,6 +45,8 @@ def normalise(figures: Figures, scope: str) -> None:
     if figures.parameters or figures.metadata or "/" in figures.address:
         _unpack(figures)
     figures.address, figures.conversation = figures.address[:MAX_TEXT_LENGTH], figures.conversation[:128]
+    if figures.input is None and figures.raw_input is not None:
+        figures.input, figures.output = figures.raw_input + figures.cache_read + figures.cache_write, figures.raw_output
     if (figures.input is None and figures.output is None) or figures.own_id:
         return
     tokens_in, tokens_out = figures.input or 0, figures.output or 0

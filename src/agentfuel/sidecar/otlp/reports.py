@@ -48,7 +48,7 @@ class Report(msgspec.Struct, gc=False):
     agent: str
     labels: dict[str, str]
     kind: Literal["call", "total", "link"] = "link"
-    figures: Figures = _NOTHING
+    figures: Figures = msgspec.field(default_factory=lambda: _NOTHING)
     observer: str = ""
     trace_id: str = ""
     span_id: str = ""

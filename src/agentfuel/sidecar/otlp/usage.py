@@ -10,13 +10,12 @@ from agentfuel.data.settings import Backend, Config
 from agentfuel.data.usage import NANO
 from agentfuel.formats.reply import Reply
 from agentfuel.pricing import SELF_HOSTED, UNKNOWN, maker_of, price, provider_for, provider_id, table_window
-from agentfuel.pricing.records import provider_of
+from agentfuel.pricing.records import is_known, provider_of
 from agentfuel.sidecar.otlp.once import TOTAL
 from agentfuel.sidecar.otlp.reports import Report, seconds
 
-# What a span calls its provider is often only the API that was spoken, or the framework that spoke it.
+# A span names these for the API that was spoken, whoever is behind it.
 _PROTOCOLS = ("openai", "anthropic")
-_FRAMEWORKS = ("strands-agents", "langchain", "crewai", "litellm", "llama_index", "gcp.vertex.agent", "_other")
 _LOOPBACK = {"localhost": "127.0.0.1", "::1": "127.0.0.1"}
 # No model has a dearer tier for prompts below this size.
 _SHORT_CALL_TOKENS = 100_000
@@ -86,7 +85,6 @@ class Recorder:
                 cache_write_tokens=figures.cache_write,
                 cache_write_1h_tokens=figures.cache_write_1h,
                 reasoning_tokens=figures.reasoning,
-                unpriced_calls=int(cost is None and figures.input is None),
             ),
             cost_source=cost_source,
             outcome="error" if report.failed else "ok",
@@ -134,21 +132,21 @@ class Recorder:
         backends = self.config.backends
         if not backend and host:
             backend = next((name for name, one in backends.items() if _serves(one, host, port)), "")
-        claimed = UNKNOWN if claimed.lower() in _FRAMEWORKS else provider_id(claimed)
+        claimed = provider_id(claimed)
         named = provider_of(backend, backends) if backend else UNKNOWN
         candidates = (
             own_provider,
             named if backend in backends and backends[backend].provider else "",
             provider_for(host) if host else "",
             named,
-            "" if host and claimed in _PROTOCOLS else claimed,
+            claimed if is_known(claimed) and not (host and claimed in _PROTOCOLS) else "",
         )
         provider = next((name for name in candidates if name and name != UNKNOWN), UNKNOWN)
         vendor = provider if provider != UNKNOWN else maker_of(model)
         address = f"{host}:{port}" if host and port.isdecimal() and port not in ("80", "443") else host
-        backend = backend or vendor or address or UNKNOWN
+        backend = backend or vendor or address or claimed
         # A server that the user runs has a window of its own, whatever the table says.
-        window = table_window(provider, model) if vendor and vendor not in (*SELF_HOSTED, "vllm") else 0
+        window = table_window(provider, model) if vendor and vendor not in SELF_HOSTED else 0
         settings = backends.get(backend, Backend())
         if settings.provider and not own_provider:
             provider = provider_of(backend, backends)

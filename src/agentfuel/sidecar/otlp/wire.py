@@ -5,6 +5,7 @@ JSON parser will not do: OTLP writes ids in hex, and one odd figure must not cos
 """
 
 import json
+from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -24,7 +25,7 @@ class Signal(NamedTuple):
     """What the messages of traces and of logs call their parts."""
 
     request: type[Message]
-    response: type[Message]
+    response: Callable[..., Message]
     resources: str
     scopes: str
     items: str
