@@ -95,7 +95,7 @@ class Body:
         background.forget(reply.response_id)
         if reply.failed:
             billed = reply.input_tokens is not None or reply.generated_tokens
-            return call.finish(reply if billed else None, "overflow" if is_overflow(content) else "error", "ApiError")
+            return call.finish(reply if billed else None, "overflow" if reply.overflow else "error", "ApiError")
         # SDKs close a stream at its last event, before the body's end.
         if whole or reply.finish_reasons or (reply.final and reply.input_tokens is not None):
             return call.finish(reply)

@@ -1,6 +1,5 @@
 """One HTTP request and its response, read as a model call."""
 
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
 _ACCEPT_INCLUDE_USAGE = {"openai", "azure", "ollama", "llama-server", "vllm", "deepseek", "x-ai", "google", "groq"}
 _STREAM_TYPES = ("text/event-stream", "application/x-ndjson", "application/vnd.amazon.eventstream")
 
-_format_for = lru_cache(maxsize=256)(format_for)
-
 
 def begin(client: Any, request: "Request", hints: Hints) -> "Exchange | None":
     """None if the request is not a model call. Raises if the call is refused."""
@@ -32,7 +29,7 @@ def begin(client: Any, request: "Request", hints: Hints) -> "Exchange | None":
         waiting = request.method == "GET" and background.waiting_for(request)
         return Exchange(waiting, request, polling=True) if waiting else None
     url = request.url
-    format = _format_for(url.path)
+    format = format_for(url.path)
     if format is None:
         return None
     # An upload that is streamed cannot be read without using it up.

@@ -20,11 +20,11 @@ from agentfuel.meter.names import fit
 from agentfuel.meter.places import Place, recognise
 from agentfuel.meter.runs import Run, admit, book, current_run
 from agentfuel.meter.windows import Server
-from agentfuel.pricing import UNKNOWN, price
+from agentfuel.pricing import UNKNOWN, Cost, price
 
 # What these charge can follow from the reply: they state a cost, or name the model behind an alias.
 _PRICED_BY_REPLY = (UNKNOWN, "openrouter", "x-ai", "azure")
-_NO_TOKENS = Reply(input_tokens=0, output_tokens=0)
+_TOKEN = Reply(input_tokens=1, output_tokens=0)
 _FREE = Counts(total_cost_usd=0.0)
 
 
@@ -58,12 +58,19 @@ class Call:
     def _lacks_price(self, run: Run | None) -> bool:
         while run and run.max_cost is None:
             run = run.parent
+        return bool(run) and self.place.provider not in _PRICED_BY_REPLY and not self._price(_TOKEN, self.place.model)
+
+    def _price(self, reply: Reply, model: str) -> Cost | None:
         place = self.place
-        if run is None or place.provider in _PRICED_BY_REPLY:
-            return False
-        prices = meter.config.prices
-        where = {"provider": place.provider, "model": place.model, "backend": place.backend}
-        return price(_NO_TOKENS, at=self._at, prices=prices, **where) is None
+        return price(
+            reply,
+            provider=place.provider,
+            model=model,
+            at=self._at,
+            prices=meter.config.prices,
+            backend=place.backend,
+            host=place.host,
+        )
 
     def before_sdk_span_ends(self, end_call: Callable[[], None]) -> None:
         """The Anthropic SDK ends its span just before it closes a stream, which would leave our figures off it."""
@@ -142,8 +149,7 @@ class Call:
             reply.input_tokens = meter.tracker.estimate_input(self.prompt, provider=place.provider, model=model)
         if estimated or reply.output_tokens is None:
             reply.output_tokens = max(reply.output_tokens or 0, reply.generated_tokens)
-        prices = meter.config.prices
-        cost = price(reply, provider=place.provider, model=model, at=self._at, prices=prices, backend=place.backend)
+        cost = self._price(reply, model)
         counts = Counts(
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,

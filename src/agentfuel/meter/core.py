@@ -78,7 +78,7 @@ class Meter:
             previous.stop()
         self._connect()
         self.tracing.set_up()
-        if link or self.tracing.has_own_provider:
+        if link or self.tracing.own_provider:
             self._exit_hooks.install()
 
     def ready(self) -> None:

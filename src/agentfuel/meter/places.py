@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from agentfuel.data.settings import Backend, Config
-from agentfuel.formats import Format
+from agentfuel.formats import Format, model_in_path
 from agentfuel.meter.attributes import Attributes
 from agentfuel.meter.core import meter
 from agentfuel.meter.names import fit
@@ -17,7 +17,6 @@ from agentfuel.pricing.records import provider_of
 MAX_REMEMBERED = 1024
 
 _LOOPBACK = {"localhost": "127.0.0.1", "::1": "127.0.0.1"}
-_MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)|/model/(.+)/")
 _API_PATH = re.compile(r"(/v1|/api)?/(chat/completions|[^/]+)/?$")
 
 
@@ -40,6 +39,7 @@ class Place:
     """
 
     url: str
+    host: str
     hints: Hints
     format: Format
     model: str
@@ -80,9 +80,7 @@ def recognise(place: Place, server_kind: str) -> Place:
 def _resolve(url: str, hints: Hints, format: Format, model: str | None, config: Config) -> Place:
     parts = urlsplit(url)
     host, port, _ = _address(url)
-    if not model and (found := _MODEL_IN_PATH.search(parts.path)):
-        model = unquote(found[1] or found[2])
-    model = fit(model or "")
+    model = fit(model or model_in_path(parts.path) or "")
     backend = hints.backend or _configured_backend(url, config.backends)
     settings = config.backends.get(backend or "", Backend())
     named = backend and provider_of(backend, config.backends)
@@ -106,6 +104,7 @@ def _resolve(url: str, hints: Hints, format: Format, model: str | None, config: 
         attributes |= {"server.address": parts.hostname, "server.port": port}
     return Place(
         url=url,
+        host=host,
         hints=hints,
         format=format,
         model=model,

@@ -4,6 +4,7 @@ import os
 import threading
 from contextlib import suppress
 from queue import SimpleQueue
+from typing import Any
 
 from opentelemetry import trace
 
@@ -11,63 +12,60 @@ from agentfuel.data.errors import ConfigError
 
 SCOPE = "agentfuel"
 
+_Flush = tuple[list[Any], SimpleQueue[bool]]
+
 
 class Tracing:
-    """Our own provider is never made the global one, so an application can still set its own after `setup()`."""
+    """`own_provider` is never made the global one, so an application can still set its own after `setup()`."""
 
     def __init__(self) -> None:
-        self._own: trace.TracerProvider | None = None
+        self.own_provider: trace.TracerProvider | None = None
         self._global: trace.TracerProvider | None = None
-        self._provider: trace.TracerProvider = trace.NoOpTracerProvider()
         self._tracer: trace.Tracer = trace.NoOpTracer()
-        self._flushes: SimpleQueue[SimpleQueue[bool]] | None = None
-
-    @property
-    def has_own_provider(self) -> bool:
-        return self._own is not None
+        self._flushes: SimpleQueue[_Flush] | None = None
 
     def tracer(self) -> trace.Tracer:
         provider = trace.get_tracer_provider()
         if provider is not self._global:
             unset = isinstance(provider, trace.ProxyTracerProvider)
-            self._provider = (self._own if unset else None) or provider
-            self._tracer = self._provider.get_tracer(SCOPE)
+            self._tracer = (self.own_provider if unset and self.own_provider else provider).get_tracer(SCOPE)
             self._global = provider
         return self._tracer
 
     def set_up(self) -> None:
-        if self._own is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-            self._own, self._global = _provider_from_environment(), None
+        if self.own_provider is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            self.own_provider, self._global = _provider_from_environment(), None
             self.after_fork()
 
     def after_fork(self) -> None:
-        self._flushes = None
-        if self._own:
-            # Python 3.12 starts no thread once it has begun to exit.
-            self._start_flusher()
+        # Ahead of need, because Python 3.12 starts no thread once it has begun to exit.
+        self._flushes = _start_flusher() if self.own_provider else None
 
     def flush(self, *, own_only: bool = False) -> SimpleQueue[bool]:
         """Flush on a thread, since an exporter can take much longer than it is given. The queue gets the result."""
         result: SimpleQueue[bool] = SimpleQueue()
-        self.tracer()
-        if not hasattr(self._provider, "force_flush") or (own_only and self._provider is not self._own):
-            result.put(True)
+        providers = self.own_provider, None if own_only else trace.get_tracer_provider()
+        if flushable := [provider for provider in providers if hasattr(provider, "force_flush")]:
+            self._flushes = self._flushes or _start_flusher()
+            self._flushes.put((flushable, result))
         else:
-            (self._flushes or self._start_flusher()).put(result)
+            result.put(True)
         return result
 
-    def _start_flusher(self) -> SimpleQueue[SimpleQueue[bool]]:
-        flushes = self._flushes = SimpleQueue()
 
-        def work() -> None:
-            for result in iter(flushes.get, None):
-                flushed = False
-                with suppress(Exception):
-                    flushed = self._provider.force_flush()  # type: ignore[attr-defined]
-                result.put(bool(flushed))
+def _start_flusher() -> SimpleQueue[_Flush]:
+    flushes: SimpleQueue[_Flush] = SimpleQueue()
 
-        threading.Thread(target=work, name="agentfuel_flush", daemon=True).start()
-        return flushes
+    def work() -> None:
+        while True:
+            providers, result = flushes.get()
+            flushed = False
+            with suppress(Exception):
+                flushed = all(provider.force_flush() is not False for provider in providers)
+            result.put(flushed)
+
+    threading.Thread(target=work, name="agentfuel_flush", daemon=True).start()
+    return flushes
 
 
 def _provider_from_environment() -> trace.TracerProvider | None:

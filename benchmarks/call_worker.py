@@ -1,0 +1,105 @@
+"""One contestant of the call benchmark: `call_worker.py peer`, `call_worker.py embedded` or `call_worker.py URL`.
+
+Bare and instrumented calls alternate one by one over an in-process transport. What other threads spend, and the
+flush at the end of a round, is all charged to the instrumented ones.
+"""
+
+import asyncio
+import gc
+import importlib
+import inspect
+import json
+import sys
+import time
+from functools import cache
+from importlib.metadata import entry_points
+
+import traffic
+from workers import HERE, answer, counted_spans
+
+# Messages, characters in each, and tools.
+SIZES = {"small": (2, 200, 0), "stream": (2, 200, 0), "large": (200, 400, 20), "huge": (200, 5000, 20)}
+SIZES["growing"] = SIZES["large"]
+
+take_spans, ours, canned = counted_spans(), sys.argv[1] != "peer", []
+if ours:
+    import agentfuel
+
+    agentfuel.setup(port=0, config=HERE / "agentfuel.yml") if sys.argv[1] == "embedded" else agentfuel.setup(
+        sys.argv[1]
+    )
+    assert agentfuel.flush(60)
+else:
+    for entry in entry_points(group="opentelemetry_instrumentor"):
+        entry.load()().instrument()
+
+
+def method(sdk, is_async, instrumented):
+    http, prefix = importlib.import_module("httpx" if sdk == "ollama" else "httpx2"), "Async" * is_async
+
+    async def later(chunks):
+        for chunk in chunks:
+            yield chunk
+
+    def respond(_request):
+        kind, chunks = canned
+        return http.Response(200, headers={"content-type": kind}, content=later(chunks) if is_async else iter(chunks))
+
+    module, transport = importlib.import_module(sdk), http.MockTransport(respond)
+    if sdk == "ollama":
+        client = getattr(module, f"{prefix}Client")(transport=transport)
+    else:
+        kind = getattr(module, prefix + {"openai": "OpenAI", "anthropic": "Anthropic"}[sdk])
+        client = kind(api_key="made-up", http_client=getattr(http, f"{prefix}Client")(transport=transport))
+    if ours and instrumented:
+        agentfuel.instrument(client)
+    create = (
+        client.chat if sdk == "ollama" else (client.chat.completions if sdk == "openai" else client.messages).create
+    )
+    return create if ours or instrumented else create.__wrapped__
+
+
+@cache
+def methods(sdk, is_async):
+    return method(sdk, is_async, False), method(sdk, is_async, True)
+
+
+async def timed(create, request):
+    started = time.thread_time()
+    result = create(**request)
+    result = await result if inspect.isawaitable(result) else result
+    if hasattr(result, "__aiter__"):
+        async for _ in result:
+            pass
+    elif request["stream"]:
+        for _ in result:
+            pass
+    return time.thread_time() - started
+
+
+async def one_round(sdk, is_async, size, calls):
+    messages, length, tools = SIZES[size]
+    body = traffic.request(sdk, traffic.conversation(messages, length), tools, stream=size == "stream")
+    pair, differences = methods(sdk, is_async), []
+    take_spans()
+    gc.collect()
+    elsewhere = time.process_time() - time.thread_time()
+    for call in range(calls):
+        # No two calls are the same: the conversation grows to its full size, or its last message changes.
+        kept = messages - (calls - call if size == "growing" else 1)
+        request = {**body, "messages": [*body["messages"][:kept], {"role": "user", "content": traffic.prose(length)}]}
+        if size == "growing":
+            request["messages"] = body["messages"][: kept + 1]
+        canned[:] = traffic.reply(sdk, len(json.dumps(request)) // 4, request["stream"])
+        seconds = {which: await timed(pair[which], request) for which in (call % 2, 1 - call % 2)}
+        differences.append(seconds[1] - seconds[0])
+    flushing = time.thread_time()
+    assert not ours or agentfuel.flush(60)
+    spans = take_spans()
+    shared = time.process_time() - flushing - elsewhere
+    # Anthropic's SDK makes a span for a bare call too.
+    assert spans == calls * (2 if sdk == "anthropic" else 1), f"{spans} spans for {calls} calls"
+    return [1e6 * (difference + shared / calls) for difference in differences]
+
+
+answer(lambda *question: asyncio.run(one_round(*question)))

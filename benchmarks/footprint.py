@@ -1,0 +1,40 @@
+"""The time to import, and an application's memory over a million calls."""
+
+import statistics
+import sys
+
+from table import Row
+from workers import process, sidecar
+
+IMPORT = "import time; started = time.perf_counter(); {}; print(1000 * (time.perf_counter() - started))"
+MILLION_CALLS = """
+import resource, sys, agentfuel, httpx2
+agentfuel.setup(sys.argv[1])
+usage = b'{"usage": {"prompt_tokens": 30, "completion_tokens": 5}}'
+client = agentfuel.instrument(httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, content=usage))))
+url = httpx2.URL("https://api.openai.com/v1/chat/completions")
+for run in range(1, 100_001):
+    with agentfuel.track("agent", labels={"user": run}):
+        messages = [{"role": "system", "content": f"Help user {run}."}, {"role": "user", "content": "Hi."}]
+        request = httpx2.Request("POST", url, json={"model": "gpt-4o", "messages": messages})
+        for _ in range(10):
+            client.send(request)
+    if run in (10_000, 100_000):
+        assert agentfuel.flush(600)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, flush=True)
+"""
+
+
+def figures(source, *arguments):
+    with process(sys.executable, "-c", source, *arguments) as child:
+        return [float(line) for line in child.stdout]
+
+
+def rows():
+    milliseconds = statistics.median(figures(IMPORT.format("import agentfuel"))[0] for _ in range(11))
+    with sidecar() as url:
+        early, late = figures(MILLION_CALLS, url)
+    return [
+        Row("`import agentfuel`", milliseconds, "the limit", 100, "ms", 1),
+        Row("Application's peak memory after a million calls", late, "after 100,000", early, "MB", 1.1),
+    ]
