@@ -207,6 +207,10 @@ groups:
 
   - name: agentfuel-exporter
     rules:
+      # By this the dashboard tells "no alert is firing" from "these rules are not loaded".
+      - record: job:agentfuel_sidecars:count
+        expr: count by (job) (agentfuel_build_info)
+
       - alert: AgentfuelRecordsDropped
         expr: sum without (instance, pod) (increase(agentfuel_records_total{outcome=~"dropped|rejected"}[15m])) > 0
         labels: {severity: warning}

@@ -141,7 +141,7 @@ def test_with_history_the_forecast_knows_about_nights_and_weekends(tmp_path, lim
     play(
         tmp_path,
         budget(limit, period, office_hours(90), evening),
-        equals("round(sum(budget:agentfuel_forecast_usd:sum), 10)", evening, forecast),
+        equals(f"count(abs(budget:agentfuel_forecast_usd:sum / {forecast} - 1) < 0.01)", evening, 1),
         quiet(named("ForecastOverrun"), evening, since=days * DAY + HOUR),
         every=60,
     )

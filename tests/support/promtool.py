@@ -1,4 +1,4 @@
-"""Play made-up histories through the shipped rules with `promtool test rules`. Time is in minutes from a Monday, 00:00."""
+"""Play made-up histories through the rules with `promtool test rules`. Time is in minutes from a Monday, 00:00."""
 
 import json
 import subprocess

@@ -1,0 +1,47 @@
+# An agent with a sidecar of its own. It shares the ledger, and so the budgets, with every other sidecar.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: my-agent
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: my-agent}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: my-agent, agentfuel/scrape: "true"}
+    spec:
+      containers:
+        - name: agent
+          image: my-agent
+          env:
+            - {name: AGENTFUEL_URL, value: "http://127.0.0.1:9464"}
+            - {name: AGENTFUEL_TOKEN, valueFrom: {secretKeyRef: {name: agentfuel, key: token}}}
+            - {name: AGENTFUEL_SPOOL, value: /var/spool/agentfuel/records}
+          volumeMounts:
+            - {name: spool, mountPath: /var/spool/agentfuel}
+      # A native sidecar (Kubernetes 1.29) stops after the agent, so it takes the agent's last records.
+      # It has no readiness probe: a ledger that is down must not take the agent out of service.
+      initContainers:
+        - name: agentfuel
+          image: agentfuel
+          restartPolicy: Always
+          args: [serve, --config, /etc/agentfuel/agentfuel.yml]
+          env:
+            - {name: AGENTFUEL_LEDGER, valueFrom: {secretKeyRef: {name: agentfuel, key: ledger}}}
+            - {name: AGENTFUEL_TOKEN, valueFrom: {secretKeyRef: {name: agentfuel, key: token}}}
+          ports:
+            - {name: agentfuel, containerPort: 9464}
+          resources:
+            requests: {cpu: 20m, memory: 128Mi}
+            limits: {memory: 512Mi}
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: config, mountPath: /etc/agentfuel}
+      volumes:
+        - {name: config, configMap: {name: agentfuel}}
+        - {name: spool, emptyDir: {}}

@@ -1,0 +1,1 @@
+"""`agentfuel demo`: made-up traffic through the real loop, meter and sidecar."""

@@ -1,0 +1,191 @@
+"""Six simulated agents on three backends. Each shows one thing that the dashboards and alerts are for."""
+
+import asyncio
+import json
+import random
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from itertools import count
+from typing import Any, NoReturn
+
+from agentfuel import Agent, BudgetExceeded, Context, ContextCategory, ContextUsage, Usage, tool, track
+from agentfuel.data.settings import Budget
+from agentfuel.testing import ScriptedModel, ToolCall, Turn
+
+BUDGETS = (
+    Budget("company", 40000, "month"),
+    Budget("teams", 500, "day", per="team"),
+    Budget("search-monthly", 9000, "month", match={"team": "search"}),
+    Budget("migration", 300, "week", match={"agent": "migrator"}, enforce=True),
+)
+
+_SENTENCE = "The quarterly report lists every open order by region and by month. "
+_CHARACTERS_PER_TOKEN = 4
+
+
+def _text(tokens: int) -> str:
+    return _SENTENCE * (tokens * _CHARACTERS_PER_TOKEN // len(_SENTENCE))
+
+
+def _transcript_tokens(ctx: Context) -> int:
+    return len(json.dumps(ctx.messages)) // _CHARACTERS_PER_TOKEN
+
+
+@tool
+def read_document(name: str, tokens: int) -> str:
+    """Read part of a document.
+
+    Args:
+        name: The document's name.
+        tokens: How much of it to read.
+    """
+    return f"{name}: {_text(tokens)}"
+
+
+@tool
+def compact(ctx: Context) -> str:
+    """Replace the conversation so far with a summary."""
+    first = next(index for index, message in enumerate(ctx.messages) if message["role"] == "user")
+    ctx.messages[first:-1] = [{"role": "user", "content": f"Summary of the conversation so far: {_text(9000)}"}]
+    return "Compacted."
+
+
+def _read(ctx: Context, tokens: int) -> list[ToolCall]:
+    return [ToolCall("read_document", {"name": f"part-{ctx.step}", "tokens": tokens})]
+
+
+class OutageError(Exception):
+    """A simulated failure of a provider."""
+
+
+class Scenario:
+    """`speed` divides every wait."""
+
+    def __init__(self, speed: float) -> None:
+        self._speed = speed
+        self._random = random.Random(0)
+
+    def agents(self) -> list[Callable[[], Coroutine[Any, Any, NoReturn]]]:
+        return [self.support, self.researcher, self.ranker, self.coder, self.summarizer, self.migrator]
+
+    async def _wait(self, seconds: float) -> None:
+        await asyncio.sleep(seconds * self._random.uniform(0.5, 1.5) / self._speed)
+
+    async def _repeat(self, agent: Agent, rest_seconds: float) -> NoReturn:
+        while True:
+            with suppress(OutageError, BudgetExceeded):
+                await agent.arun(f"Work on ticket {self._random.randrange(10**6)}.")
+            await self._wait(rest_seconds)
+
+    async def support(self) -> NoReturn:
+        """Short runs on a cached system prompt. Now and then a call fails."""
+
+        async def script(ctx: Context) -> Turn | Exception:
+            await self._wait(1.2)
+            if self._random.random() < 0.03:
+                return OutageError()
+            calls = _read(ctx, self._random.randint(300, 2500)) if ctx.step < 2 else []
+            return Turn(None if calls else "Refund issued.", calls, output_tokens=140, cache_read_tokens=1536)
+
+        agent = Agent(
+            "support",
+            model=ScriptedModel(script, model="gpt-4o", provider="openai"),
+            instructions=_text(2200),
+            tools=[read_document],
+            labels={"team": "support"},
+        )
+        await self._repeat(agent, 5)
+
+    async def researcher(self) -> NoReturn:
+        """One long conversation, nearly all of it cached, that fills its window in three minutes and is compacted."""
+        sent = 0
+
+        async def script(ctx: Context) -> Turn:
+            nonlocal sent
+            await self._wait(3 if ctx.step else 0.5)
+            tokens = 700 + _transcript_tokens(ctx)
+            cached, sent = sent if sent < tokens else 0, tokens
+            calls = [ToolCall("compact", {})] if tokens > 178_000 else _read(ctx, self._random.randint(1500, 4500))
+            text, calls = (None, calls) if ctx.step < 150 else ("Report written.", [])
+            return Turn(text, calls, tokens, 300, cache_read_tokens=cached, cache_write_tokens=tokens - cached)
+
+        agent = Agent(
+            "researcher",
+            model=ScriptedModel(script, model="claude-haiku-4-5", provider="anthropic"),
+            instructions=_text(6000),
+            tools=[read_document, compact],
+            max_turns=151,
+            labels={"team": "search"},
+        )
+        await self._repeat(agent, 3)
+
+    async def ranker(self) -> NoReturn:
+        """A model that no price table knows."""
+
+        async def script(_: Context) -> str:
+            await self._wait(0.4)
+            return "3, 1, 2"
+
+        model = ScriptedModel(script, model="house-ranker", provider="openai")
+        agent = Agent("ranker", model=model, instructions=_text(3500), context_window=16384, labels={"team": "search"})
+        await self._repeat(agent, 12)
+
+    async def coder(self) -> NoReturn:
+        """A loop that is not ours, which reports its own usage and measured categories as Claude Code does."""
+        model, window, buffer = "claude-sonnet-4-5", 200_000, 33_000
+        fixed = {"System prompt": 6200, "System tools": 14800, "MCP tools": 21500, "Memory files": 5400, "Skills": 3100}
+        while True:
+            with track("coder", labels={"team": "platform"}) as run:
+                total = sum(fixed.values()) + 35_000
+                while total < window - buffer:
+                    rows = {**fixed, "Messages": total - sum(fixed.values()), "Autocompact buffer": buffer}
+                    rows["Free space"] = window - buffer - total
+                    categories = [ContextCategory(name, tokens) for name, tokens in rows.items()]
+                    categories.append(ContextCategory("MCP tools (deferred)", 38_400, deferred=True))
+                    run.record(ContextUsage("anthropic", model, total, window, categories, measured=True))
+                    new = self._random.randint(500, 2500)
+                    call = Usage(total, 400, model_calls=1, cache_read_tokens=total - new, cache_write_tokens=new)
+                    run.record(call, backend="anthropic", model=model)
+                    total += new
+                    await self._wait(10)
+
+    async def summarizer(self) -> NoReturn:
+        """A free local model. Its server cuts a prompt that is too long to the window, and says nothing."""
+        window, documents = 8192, count(1)
+
+        async def script(ctx: Context) -> Turn:
+            await self._wait(4 if ctx.step else 1)
+            tokens = min(window, 100 + _transcript_tokens(ctx))
+            if ctx.step:
+                return Turn("Orders are up.", input_tokens=tokens, output_tokens=220)
+            size = 12_000 if next(documents) % 12 == 0 else self._random.randint(1500, 4000)
+            return Turn(None, _read(ctx, size), input_tokens=tokens, output_tokens=30)
+
+        agent = Agent(
+            "summarizer",
+            model=ScriptedModel(script, model="qwen3", provider="ollama"),
+            instructions=_text(600),
+            tools=[read_document],
+            context_window=window,
+            labels={"team": "support"},
+        )
+        await self._repeat(agent, 6)
+
+    async def migrator(self) -> NoReturn:
+        """The runaway: it rereads one file for ever, uncached, at about $6 a minute, until `max_cost` stops it."""
+
+        async def script(ctx: Context) -> Turn:
+            await self._wait(1.5)
+            return Turn(None, _read(ctx, 60 if ctx.step else 45_000), output_tokens=250)
+
+        agent = Agent(
+            "migrator",
+            model=ScriptedModel(script, model="gpt-4o", provider="openai"),
+            instructions=_text(1200),
+            tools=[read_document],
+            max_cost=60,
+            max_turns=1000,
+            labels={"team": "platform"},
+        )
+        await self._wait(8)
+        await self._repeat(agent, 3000)

@@ -1,0 +1,53 @@
+"""The package as users get it: in a new environment, far from the checkout."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support.programs import ROOT, clean_env, program
+
+
+def run(*command, cwd, **settings):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, **settings)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def copy(names, folder):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
+
+
+def wheel(folder):
+    """From just the files that the Dockerfile copies, by way of a source distribution."""
+    lines = re.findall(r"^COPY (?!--)(.+) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    copy(" ".join(lines).split(), folder)
+    run(program("uv"), "build", "--python", sys.executable, cwd=folder)
+    return str(*folder.glob("dist/*.whl"))
+
+
+def git_url(folder):
+    git = [program("git"), "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    copy(["pyproject.toml", "README.md", "LICENSE", ".gitignore", "src", "grafana", "deploy", "docs"], folder)
+    for step in (["init"], ["add", "."], ["commit", "-m", "Copy the working tree"]):
+        run(*git, *step, cwd=folder, env=clean_env(folder.parent))
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_copy_runs_the_demo_and_exports(tmp_path, source):
+    run(program("uv"), "venv", "--python", sys.executable, "venv", cwd=tmp_path)
+    run(program("uv"), "pip", "install", "--python", "venv", source(tmp_path / "source"), cwd=tmp_path)
+    shutil.rmtree(tmp_path / "source")
+    command, settings = tmp_path / "venv/bin/agentfuel", {"cwd": tmp_path, "env": clean_env(tmp_path)}
+
+    shown = run(command, "demo", "--duration", "1", "--speed", "10", "--listen", "127.0.0.1:0", **settings)
+    assert re.search(r"coder +platform +claude-sonnet-4-5 +\d+ +[\d,]+ +\$0\.\d\d", shown)
+
+    run(command, "export", "out", **settings)
+    for name in ("dashboards/cost.json", "dashboards/context.json"):
+        assert (tmp_path / "out" / name).read_bytes() == (ROOT / "grafana" / name).read_bytes()
+    assert "AgentfuelBudgetFastBurn" in (tmp_path / "out/rules.yml").read_text()
