@@ -136,4 +136,5 @@ def _explain(error: msgspec.ValidationError) -> str:
     place = place.replace("`", "").replace("$.", "")
     if place == "kind" or "field `kind`" in problem:
         return "kind must be usage, context, run, tool or event"
+    problem = problem.replace("`float` >= 0.0", "a finite number, 0 or more")
     return f"{place[:100]}: {problem[:200]}" if place else problem[:200]

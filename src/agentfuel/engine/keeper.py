@@ -36,7 +36,8 @@ class Keeper:
         self.totals, self.error = Totals(config, clock()), ""
         self._pruner = Pruner(self.ledger.database)
         self._turn = threading.Lock()
-        self._written_at = self._level_at = time.monotonic()
+        self._written_at = time.monotonic()
+        self._level_at: float | None = None
         self._prune_at = clock() + PRUNE_SECONDS
         try:
             self._probe()
@@ -46,7 +47,8 @@ class Keeper:
 
     @property
     def up(self) -> bool:
-        return not self.error and time.monotonic() - self._level_at < STALE_SECONDS
+        level_at = self._level_at
+        return not self.error and level_at is not None and time.monotonic() - level_at < STALE_SECONDS
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -70,7 +72,7 @@ class Keeper:
             entries = [group.entry() for group in batch.groups]
             costs = ledger.add(entries, now)
         self._wrote()
-        if self.totals.serial == ledger.serial - 1 and self.totals.ledger_id == ledger.id:
+        if self._can_follow() and self.totals.serial == ledger.serial - 1:
             with self._state_lock:
                 self.totals.follow(costs)
             self._level_at = time.monotonic()
@@ -80,7 +82,7 @@ class Keeper:
         """Bring the totals level with the ledger."""
         totals = self.totals
         known = just_committed and totals.serial == self.ledger.serial
-        if not (known and totals.fits(self.config, self.ledger, self._clock())):
+        if not (known and self._can_follow() and totals.holds(self._clock())):
             self._level()
 
     def tend(self) -> None:
@@ -98,17 +100,21 @@ class Keeper:
         with suppress(LedgerError), self.turn():
             self.ledger.close()
 
+    def _can_follow(self) -> bool:
+        totals = self.totals
+        return self._level_at is not None and totals.config is self.config and totals.ledger_id == self.ledger.id
+
     def _level(self) -> None:
-        ledger, config, now = self.ledger, self.config, self._clock()
+        ledger, now = self.ledger, self._clock()
         with ledger.transaction(write=False):
-            journal = ledger.costs_after(self.totals.serial) if self.totals.fits(config, ledger, now) else None
-            if journal is None:
-                totals = Totals(config, now)
-                totals.load(ledger)
-                self.totals = totals
+            journal = ledger.costs_after(self.totals.serial) if self._can_follow() else None
             for costs in journal or ():
                 with self._state_lock:
                     self.totals.follow(costs)
+            if journal is None or not self.totals.holds(now):
+                totals = Totals(self.config, now) if journal is None else Totals(self.totals.config, now, self.totals)
+                totals.load(ledger)
+                self.totals = totals
         self._level_at = time.monotonic()
 
     def _probe(self) -> None:
@@ -127,4 +133,4 @@ class Keeper:
             log.error("%s", error)
         self.error = str(error)
         # What comes back may be a standby or a backup, with another history. Sum it afresh before showing anything.
-        self.totals.ledger_id, self._level_at = "", float("-inf")
+        self._level_at = None

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from heapq import nlargest
+from typing import TypeVar
 
 from agentfuel.budgets import period_bounds
 from agentfuel.data.catalogue import OVERFLOW
@@ -25,12 +26,19 @@ MAX_ACCOUNTS = 10_000
 
 class _Window:
     def __init__(self, period: Period, timezone: str, now: float) -> None:
-        self.period = period
+        self.period, self.loaded = period, False
         self.bounds = period_bounds(period, timezone, datetime.fromtimestamp(now, UTC))
         self.start, self.end = (int(bound.timestamp()) for bound in self.bounds)
 
     def add(self, subject: Subject, nanousd: int) -> None:
         raise NotImplementedError
+
+
+W = TypeVar("W", bound=_Window)
+
+
+def _current(window: W | None, now: float) -> W | None:
+    return window if window and window.start <= now < window.end else None
 
 
 class _BudgetWindow(_Window):
@@ -69,27 +77,34 @@ class _SpendWindow(_Window):
 
 
 class Totals:
-    """Sums as of the ledger's batch number `serial`. Not thread-safe."""
+    """Sums as of the ledger's batch number `serial`. Not thread-safe.
 
-    def __init__(self, config: Config, now: float) -> None:
+    Args:
+        earlier: Level totals of the same configuration. Their periods that have not ended are not summed again.
+    """
+
+    def __init__(self, config: Config, now: float, earlier: "Totals | None" = None) -> None:
         self.config, self.ledger_id, self.serial = config, "", -1
-        label_sets: dict[Key, Labels] = {}
-        self.month = _SpendWindow("month", config, label_sets, now)
-        self.day = _SpendWindow("day", config, label_sets, now)
-        self.budgets = [_BudgetWindow(budget, now) for budget in config.budgets]
+        self.month: _SpendWindow = _current(earlier and earlier.month, now) or _SpendWindow("month", config, {}, now)
+        label_sets = self.month.label_sets
+        self.day: _SpendWindow = _current(earlier and earlier.day, now) or _SpendWindow("day", config, label_sets, now)
+        self.budgets: list[_BudgetWindow] = [
+            _current(earlier and earlier.budgets[index], now) or _BudgetWindow(budget, now)
+            for index, budget in enumerate(config.budgets)
+        ]
         self._windows: list[_Window] = [self.month, self.day, *self.budgets]
-        self._start, self._end = max(w.start for w in self._windows), min(w.end for w in self._windows)
 
-    def fits(self, config: Config, ledger: Ledger, now: float) -> bool:
-        """Whether these are still the right periods of the right ledger."""
-        same = config is self.config and ledger.id == self.ledger_id
-        return same and self._start <= now < self._end and self.serial <= ledger.serial
+    def holds(self, now: float) -> bool:
+        """Whether these are still the present periods."""
+        return all(_current(window, now) for window in self._windows)
 
     def load(self, ledger: Ledger) -> None:
         """Sum the ledger, inside a transaction, with one query for each distinct period."""
         alike = defaultdict(list)
         for window in self._windows:
-            alike[window.start, window.end].append(window)
+            if not window.loaded:
+                alike[window.start, window.end].append(window)
+                window.loaded = True
         for (start, end), windows in alike.items():
             for text, nanousd in ledger.costs_between(start, end):
                 subject = read_subject(text)

@@ -1,0 +1,88 @@
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from support.engines import START, budget, call
+
+from agentfuel.budgets import period_bounds
+from agentfuel.engine import totals
+
+
+def test_a_call_counts_once_across_batches_replicas_and_restarts(start):
+    one, other, record = start(budgets=[budget()]), start(budgets=[budget()]), call(60)
+    assert one.post(record, record).duplicates == 1
+    assert other.post(record | {"at": START.isoformat()}, call(1)).duplicates == 1
+    assert start().post(record).accepted == 0
+    assert one.samples("budget_spent_usd") == other.samples("budget_spent_usd")
+    assert one.post().budgets[0].spent_usd == {"all": 61}
+    assert (one.value("cost_usd_total"), other.value("cost_usd_total")) == (60, 1)
+
+
+@pytest.mark.parametrize("zone", ["Asia/Kathmandu", "America/St_Johns"])
+def test_a_budget_added_later_on_any_label_is_exact_to_the_microsecond(start, zone):
+    rig, tick = start(), timedelta(microseconds=1)
+    for period in ("day", "week", "month"):
+        began = period_bounds(period, zone, START)[0]
+        labels = {"customer": period}
+        rig.post(call(1, at=began - tick, labels=labels), call(2, at=began, labels=labels), call(4, at=began))
+    rig.reload(budgets=[budget(p, period=p, timezone=zone, match={"customer": p}) for p in ("day", "week", "month")])
+    assert rig.by("budget_spent_usd", "budget") == {"day": 2, "week": 2, "month": 2}
+
+
+def test_a_new_period_starts_afresh_and_spend_belongs_to_the_calls_own_time(start):
+    midnight = datetime(2027, 1, 31, tzinfo=UTC)
+    rig = start(now=midnight - timedelta(minutes=1), budgets=[budget("d", period="day"), budget("m")])
+    rig.post(call(1), call(2, at=midnight))
+    assert rig.by("budget_spent_usd", "budget") == {"d": 1, "m": 3}
+    rig.now += 120
+    assert rig.post().budgets[0].period_start == midnight
+    rig.post(call(4, at=midnight - timedelta(hours=1)))
+    assert rig.by("budget_spent_usd", "budget") == {"d": 2, "m": 7}
+    assert rig.by("period_cost_usd", "period") == {"day": 2, "month": 7}
+    assert rig.by("budget_cost_usd_total", "budget") == {"d": 3, "m": 7}
+    rig.now += 86_400
+    assert rig.by("budget_spent_usd", "budget") == {"d": 0, "m": 0}
+    assert rig.value("period_cost_usd") is None
+
+
+def test_replicas_agree_with_a_plain_sum_through_random_traffic(start):
+    chance, zone = random.Random(7), "Pacific/Chatham"
+    settings = {"budgets": [budget(period, period=period, timezone=zone, per="team") for period in ("day", "week")]}
+    rigs, sent, now = [start(**settings), start(**settings)], [], START
+    for _ in range(60):
+        now += timedelta(seconds=chance.choice([1, 400, 20_000]))
+        for rig in rigs:
+            rig.now = now.timestamp()
+        at, nanousd, team = now - timedelta(seconds=chance.randint(-800, 90_000)), chance.randrange(10**10), "abc"
+        sent.append((at, nanousd, chance.choice(team)))
+        receipt = chance.choice(rigs).post(call(nanousd / 1e9, at=at, labels={"team": sent[-1][2]}))
+        chance.choice(rigs).engine.families()
+        for balance in receipt.budgets:
+            first, last = period_bounds(balance.budget.period, zone, now)
+            for name in team:
+                truth = sum(cost for when, cost, whose in sent if first <= when < last and whose == name)
+                assert balance.spent_usd.get(f"{balance.budget.name}/{name}", 0) == truth / 1e9
+
+
+def test_a_budget_with_too_many_values_shows_the_costliest_and_all_that_are_spent(start, monkeypatch):
+    monkeypatch.setattr(totals, "MAX_ACCOUNTS", 2)
+    rig = start(budgets=[budget("u", 3, per="user")])
+    receipt = rig.post(*(call(n, labels={"user": str(n)}) for n in range(1, 6)))
+    assert receipt.budgets[0].spent_usd == {"u/3": 3, "u/4": 4, "u/5": 5}
+    assert rig.post(call(8, labels={"user": "1"})).budgets[0].spent_usd["u/1"] == 9
+
+
+def test_sums_past_64_bits_of_nano_dollars_stay_exact(start):
+    rig = start()
+    for _ in range(2):
+        assert rig.post(*(call(10**6) for _ in range(10_000))).accepted == 10_000
+    assert start(budgets=[budget()]).value("budget_spent_usd") == 2 * 10**10
+
+
+def test_the_longest_and_oddest_text_is_stored(start):
+    chance = random.Random(1)
+    labels = {"".join(chr(chance.randint(0x10000, 0x20000)) for _ in range(256)): "%s ? '" for _ in range(31)}
+    odd = next(iter(labels))
+    record = call(id=odd, observer=odd, trace_id="'; --", labels=labels | {"team": odd})
+    assert start().post(record, call(id="a\0"), record).accepted == 1
+    assert start().by("period_cost_usd", "team", period="day") == {odd: 1}
