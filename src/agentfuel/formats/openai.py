@@ -86,6 +86,7 @@ def _count(reply: Reply, usage: _Usage | None) -> Reply:
 class _Choice(Wire):
     index: int | None = None
     finish_reason: str | None = None
+    delta: Wire | None = None
     usage: _Usage | None = None  # Moonshot's streams
 
 
@@ -109,6 +110,12 @@ class _Completion(Wire):
     error: Any = None
     x_groq: _Groq | None = None
     timings: _Timings | None = None  # llama-server
+    running_usage: bool | None = None
+
+    def __post_init__(self) -> None:
+        # Some servers put the counts so far on every chunk.
+        if self.usage:
+            self.running_usage = bool(self.choices and self.choices[0].delta)
 
 
 def _read_completion(body: _Completion) -> Reply:
@@ -134,7 +141,10 @@ def _read_completion(body: _Completion) -> Reply:
         reply.server = "ollama"
     elif body.system_fingerprint and body.system_fingerprint.startswith("vllm"):
         reply.server = "vllm"
-    return _count(reply, usage)
+    _count(reply, usage)
+    if body.running_usage and not reasons:
+        reply.final = False
+    return reply
 
 
 def _is_usage_only(chunk: _Completion) -> bool:

@@ -16,6 +16,7 @@ class Reply(msgspec.Struct, kw_only=True, gc=False):
 
     Attributes:
         context_tokens: The input of the last pass, when that differs from the billed `input_tokens`.
+        call_input_tokens: If these are the counts of several calls, the input of one, which picks long-context rates.
         final: Whether the counts are the provider's last word, rather than what a broken stream had said so far.
         generated_tokens: A rough count of the output seen, filled in only when the counts are not final.
         failed: Whether the body or a stream event reported an error.
@@ -41,6 +42,7 @@ class Reply(msgspec.Struct, kw_only=True, gc=False):
     cache_write_1h_tokens: int = 0
     reasoning_tokens: int = 0
     context_tokens: int | None = None
+    call_input_tokens: int | None = None
     final: bool = True
     generated_tokens: int = 0
     failed: bool = False

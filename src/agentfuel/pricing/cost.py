@@ -70,7 +70,8 @@ def price(
     schedule = _schedule(provider, model, reply.model, reply.tier, reply.us_only, host, slot, edition)
     if schedule is None:
         return None
-    rates, exact = schedule.step_for(reply.input_tokens or 0), schedule.exact and reply.final
+    rates = schedule.step_for(reply.call_input_tokens or reply.input_tokens or 0)
+    exact = schedule.exact and reply.final
     cost = rates.extras(reply.units) if reply.units else 0
     if reply.passes is None:
         cost += rates.tokens(reply)
@@ -109,5 +110,5 @@ def _schedule(
     listing = listing_for(provider, asked, answered or "", edition)
     if listing is None:
         return None
-    at = datetime.fromtimestamp(slot * _SLOT_SECONDS, UTC)
+    at = gaps.priced_as_of(host, listing.model, datetime.fromtimestamp(slot * _SLOT_SECONDS, UTC))
     return listed_rates(listing, at, tier, regional=us_only or gaps.is_regional(host, listing.model))

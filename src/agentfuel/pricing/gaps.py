@@ -4,6 +4,7 @@ Unless a comment names another source, they are from `model_prices_and_context_w
 """
 
 import re
+from datetime import UTC, datetime
 from decimal import Decimal
 
 from agentfuel.pricing.table import Prices
@@ -24,6 +25,8 @@ _TIERS = {
     r"(openai|azure|anthropic|google|aws) (flex|batch) ": "0.5",
     r"google priority gemini": "1.8",
     r"aws priority ": "1.75",
+    r"\w+ fast claude-(opus-5|fable|mythos)": "2",
+    r"anthropic fast claude-opus-4-6": "6",  # https://platform.claude.com/docs/es/build-with-claude/fast-mode
 }
 
 # Dollars per million tokens: input, cache read, output.
@@ -77,6 +80,13 @@ def tier_factor(provider: str, tier: str, model: str) -> Decimal | None:
 def is_regional(host: str, model: str) -> bool:
     """Whether this host charges `RESIDENCY` for the model."""
     return any(re.fullmatch(hosts, host) and re.match(models, model) for hosts, models in _REGIONAL.items())
+
+
+def priced_as_of(host: str, model: str, at: datetime) -> datetime:
+    """The table's notes say that its later rates for these two are the Gemini API's, and do not hold on Vertex AI."""
+    if "aiplatform." in host and model in ("gemini-2.5-pro", "gemini-2.5-flash"):
+        return min(at, datetime(2026, 11, 30, tzinfo=UTC))
+    return at
 
 
 def bills_search_per_prompt(model: str) -> bool:

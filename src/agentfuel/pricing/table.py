@@ -114,9 +114,11 @@ def table_timestamp() -> float:
 
 @cache
 def _last_checked() -> float:
-    # The bundled table has no date of its own, but its notes say when each rate was checked.
+    # The bundled table has no date of its own, but its notes say when rates were checked and models released.
     notes = " ".join(model.price_comments or "" for one in _bundled().providers for model in one.models)
-    days = re.findall(r"(?:verified|checked)(?: on)? (20\d\d-\d\d-\d\d)", notes, re.IGNORECASE)
+    days = re.findall(
+        r"(?:verified|checked|released)(?: on)? (?:[\d-]{10} and )*(20\d\d-\d\d-\d\d)", notes, re.IGNORECASE
+    )
     return datetime.fromisoformat(max(days, default="1970-01-01")).replace(tzinfo=UTC).timestamp()
 
 
