@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from shutil import copytree, rmtree
 
+import pytest
 from huggingface_hub import snapshot_download
 from support.programs import clean_env, free_port, program, running
 
@@ -14,7 +15,8 @@ TEMPLATE """{{ if .Tools }}<|im_start|>system
 Functions on offer:{{ range .Tools }}
 {{ json .Function }}{{ end }}<|im_end|>
 {{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
-{{ .Content }}{{ range .ToolCalls }}<call>{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}</call>
+{{ .Content }}
+{{- range .ToolCalls }}<call>{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}</call>
 {{- end }}<|im_end|>
 {{ end }}<|im_start|>assistant
 """
@@ -44,3 +46,10 @@ def ollama(home):
             yield f"http://{address}"
         finally:
             rmtree(home / ".ollama")  # Half a gigabyte, which pytest would keep for three runs.
+
+
+@pytest.fixture(scope="session")
+def ollama_url(tmp_path_factory):
+    """One server for the whole session. Import this fixture in a conftest.py."""
+    with ollama(tmp_path_factory.mktemp("ollama")) as url:
+        yield url

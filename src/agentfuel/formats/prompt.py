@@ -1,6 +1,5 @@
 """What a request asks for, whatever the wire format. Its bulk stays as JSON until somebody needs the text."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -33,7 +32,7 @@ class Prompt(msgspec.Struct, gc=False):
     instructions: bytes = b""
     opening: bytes = b""
     tools: bytes = b""
-    messages: Sequence[Raw] = ()
+    messages: list[Raw] = []
     continues: str | None = None
     stored: bool = False
     window: int = 0
@@ -41,13 +40,16 @@ class Prompt(msgspec.Struct, gc=False):
     edited: bool = False
 
 
-class _Request(msgspec.Struct, gc=False):
+class _Settings(msgspec.Struct, gc=False):
+    model: Any = None
+    stream: Any = None
+    stream_options: Any = msgspec.UNSET
+
+
+class _Request(_Settings, gc=False):
     """The fields of every format. No two formats give one name different meanings, so one pass reads them all."""
 
-    model: Any = None
     messages: list[Raw] | None = None
-    stream: Any = None
-    stream_options: Any = None
     tools: Raw = _ABSENT
     functions: Raw = _ABSENT
     toolConfig: Raw = _ABSENT
@@ -84,11 +86,11 @@ UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 def read_prompt(format_name: str, body: bytes) -> Prompt:
-    """Read a request's body. One that is not a JSON object of the usual shape gives an empty prompt."""
+    """Read a request's body. What cannot be read is left empty."""
     try:
         request = _decode_request(body)
     except UNREADABLE:
-        return Prompt()
+        request = _read_settings(body)
     conversation = request.conversation and _name(_field(request.conversation, "id") or request.conversation)
     continues = conversation or _name(request.previous_response_id or request.cachedContent)
     if request.context and format_name == "ollama-generate":
@@ -102,8 +104,8 @@ def read_prompt(format_name: str, body: bytes) -> Prompt:
     return Prompt(
         _name(request.model),
         format_name in _STREAMS_UNASKED if request.stream is None else bool(request.stream),
-        bool(request.stream_options and _field(request.stream_options, "include_usage")),
-        request.stream_options is not None,
+        bool(_field(request.stream_options, "include_usage")),
+        request.stream_options is not msgspec.UNSET,
         conversation or None,
         bytes(request.system or request.instructions or request.systemInstruction or request.system_instruction),
         b",".join(messages[:opening]),
@@ -115,6 +117,14 @@ def read_prompt(format_name: str, body: bytes) -> Prompt:
         request.truncation == "auto",
         bool(request.context_management),
     )
+
+
+def _read_settings(body: bytes) -> _Request:
+    """A transcript of the wrong shape gets an error from the server, which still counts against the model."""
+    try:
+        return _Request(**msgspec.structs.asdict(msgspec.json.decode(body, type=_Settings)))
+    except UNREADABLE:
+        return _Request()
 
 
 def _transcript(request: _Request) -> list[Raw]:

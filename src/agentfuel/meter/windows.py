@@ -42,12 +42,13 @@ class _Probe:
 
 
 class Windows:
-    """`asked` is a request's `num_ctx`, or 0. Ollama loads the model anew for each value, so each has its own window."""
+    """`asked` is a request's `num_ctx`, or 0. Ollama reloads the model for each value, so each has its own window."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._probes = Recent[_Probe](512)
         self._kinds = Recent[str](512)
+        self._resized = Recent[bool](512)
         self._running: dict[_Probe, threading.Thread] = {}
 
     def kind(self, server: Server) -> str | None:
@@ -80,7 +81,7 @@ class Windows:
         return window
 
     def wait(self, timeout_seconds: float) -> None:
-        """Wait until every `later` has been called. Once the time is up, the rest are told that the window is unknown."""
+        """Wait until every `later` has been called. When the time is up, the rest are called with 0."""
         deadline = time.monotonic() + timeout_seconds
         for probe, thread in self._running.copy().items():
             if probe.pid == os.getpid() and (probe.waiters or probe.done):
@@ -98,8 +99,8 @@ class Windows:
         if len(self._running) >= MAX_PROBES:
             return probe if probe and probe.done else None
         # The old answer stands until there is a new one, but an Ollama that had nothing loaded has a model by now.
-        known = probe and (probe.window or (None if self.kind(server) == "ollama" else probe.window))
-        probe = _Probe(known)
+        known = probe.window if probe else None
+        probe = _Probe(None if not known and self.kind(server) == "ollama" else known)
         thread = threading.Thread(
             target=self._run, args=(probe, server, model, asked), name="agentfuel-window", daemon=True
         )
@@ -139,15 +140,17 @@ class Windows:
             return FRESH_SECONDS if answer.kind or answer.window else UNRECOGNISED_SECONDS
         # Ollama loads a model when it is called, so the first answer may be empty, or the window of another caller.
         # One that comes while the call runs will do for that call. One that comes after its end is sure.
-        window, before = answer.window, answer.window
+        window = before = answer.window
+        if asked:
+            self._resized.put((server.base_url, model), True)
         for seconds in _POLL_SECONDS:
             if ended:
                 probe.window = window or probe.window
                 return FRESH_SECONDS if window else RETRY_SECONDS
             with suppress(Empty):
                 ended = probe.call_ended.get(timeout=seconds)
-            if ended or not probe.window:
-                window = answer.window if (answer := ask(server, model)) else 0
-                if window and (not asked or window == asked or window != before):
-                    probe.window = window
+            window = answer.window if (answer := ask(server, model)) else 0
+            # Unloading takes a while, so a window that has not changed yet says little if we asked for another.
+            if window and (window == asked or window != before or not self._resized.get((server.base_url, model))):
+                probe.window = window
         return 0

@@ -1,9 +1,11 @@
 """Token counts without a tokenizer, each with the least that any common tokenizer would make of the same input."""
 
 import re
+from operator import add, sub
 from string import ascii_lowercase, ascii_uppercase, digits
 
 import msgspec
+from msgspec.structs import astuple
 
 from agentfuel.formats.prompt_content import Content, read_tools
 
@@ -15,6 +17,7 @@ _CLASSES = bytes(
     next((bit for members, bit in _CLASS_OF.items() if chr(byte) in members), _OTHER if byte < 128 else _LOWER)
     for byte in range(256)
 )
+_CAPITAL, _JOINT = bytes((_UPPER, _LOWER)), bytes((_OTHER, _LOWER))
 
 # Tokens for each, fitted to six tokenizers. An extra byte is one of a UTF-8 character's after its first.
 PER_BYTE, PER_FLIP, PER_DIGIT, PER_EXTRA_BYTE, PER_TURN, PER_CALL = 0.025, 0.42, 0.68, 0.33, 4, 16
@@ -27,13 +30,29 @@ _SLICES, _SLICE_LENGTH = 32, 256
 
 
 class Size(msgspec.Struct, frozen=True, gc=False):
-    """A likely number of tokens, and the least that it can be."""
+    """A likely number of tokens, and the least that it can be.
+
+    Attributes:
+        digits: How many of the tokens are for digits, which a tokenizer takes one or three at a time.
+        foreign: How many are for characters outside ASCII, where a vocabulary may have words or only bytes.
+        unseen: How many are a guess at what the request does not show, such as a picture.
+    """
 
     tokens: float = 0.0
     least: float = 0.0
+    digits: float = 0.0
+    foreign: float = 0.0
+    unseen: float = 0.0
 
     def __add__(self, other: "Size") -> "Size":
-        return Size(self.tokens + other.tokens, self.least + other.least)
+        return Size(*map(add, astuple(self), astuple(other))) if self is not NOTHING else other
+
+    def __sub__(self, other: "Size") -> "Size":
+        return Size(*map(sub, astuple(self), astuple(other)))
+
+    @property
+    def words(self) -> float:
+        return max(0.0, self.tokens - self.digits - self.foreign - self.unseen)
 
 
 NOTHING = Size()
@@ -47,17 +66,19 @@ class Style(msgspec.Struct, frozen=True):
         tools: Tokens of tools, for each token of their JSON.
         preamble: Tokens that explain how to call tools, whenever there are any.
         tools_doubt: The standard error of the tools' estimate, as a share of it.
+        header_doubt: The same in tokens, for what the template itself puts in the system prompt, such as the date.
     """
 
     text: float
     tools: float
     preamble: float
     tools_doubt: float
+    header_doubt: float
 
 
-_ANY_TEMPLATE = Style(text=1.0, tools=1.25, preamble=50, tools_doubt=0.35)
-_ANTHROPIC = Style(text=1.1, tools=1.4, preamble=500, tools_doubt=0.2)
-_OPENAI = Style(text=0.97, tools=0.68, preamble=20, tools_doubt=0.2)
+_ANY_TEMPLATE = Style(text=1.0, tools=1.25, preamble=50, tools_doubt=0.35, header_doubt=20)
+_ANTHROPIC = Style(text=1.1, tools=1.4, preamble=500, tools_doubt=0.3, header_doubt=2)
+_OPENAI = Style(text=0.97, tools=0.68, preamble=20, tools_doubt=0.3, header_doubt=2)
 _OPENAI_MODEL = re.compile(r"(^|[/.:])(gpt-|chatgpt|codex|o\d)")
 
 
@@ -79,8 +100,10 @@ def size_of_text(text: str, scale: float = 1.0) -> Size:
     bits = int.from_bytes(classes)
     words = PER_BYTE * len(classes) + PER_FLIP * (bits ^ bits >> 8).bit_count()
     numbers, foreign = PER_DIGIT * classes.count(_DIGIT), PER_EXTRA_BYTE * (len(classes) - len(text))
-    least = _LEAST_OF_WORDS * words + _LEAST_OF_DIGITS * numbers + _LEAST_OF_EXTRA_BYTES * foreign
-    return Size(scale * (words + numbers + foreign), scale * least)
+    # A vocabulary can hold "Title", "camelCase", ".method" and "_name" whole, though each flips two bits more.
+    plain = words - 2 * PER_FLIP * (classes.count(_CAPITAL) + classes.count(_JOINT))
+    least = _LEAST_OF_WORDS * plain + _LEAST_OF_DIGITS * numbers + _LEAST_OF_EXTRA_BYTES * foreign
+    return Size(scale * (words + numbers + foreign), scale * least, scale * numbers, scale * foreign)
 
 
 def size_of_content(content: Content, style: Style) -> Size:
@@ -88,7 +111,8 @@ def size_of_content(content: Content, style: Style) -> Size:
     text = size_of_text("\n".join(content.text), style.text)
     framing = PER_TURN * content.turns + PER_CALL * content.calls
     unseen = _PICTURE * content.pictures + _FILE * content.files
-    return Size(text.tokens + content.token_ids + framing + unseen, text.least + content.token_ids + framing / 4)
+    tokens, least = text.tokens + content.token_ids + framing + unseen, text.least + content.token_ids + framing / 4
+    return Size(tokens, least, text.digits, text.foreign, unseen)
 
 
 def size_of_tools(tools: bytes, style: Style) -> Size:

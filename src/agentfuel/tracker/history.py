@@ -3,11 +3,9 @@
 import re
 from collections.abc import Hashable, Sequence
 
-import msgspec
 from msgspec import Raw
 
-from agentfuel.tracker.estimate import Size
-from agentfuel.tracker.preamble import Preamble
+from agentfuel.tracker.call import Call
 from agentfuel.tracker.recent import Recent
 
 # A turn adds a reply and the results of its tool calls. After more than this, a transcript is read from its start.
@@ -15,35 +13,11 @@ _MOST_NEW_MESSAGES = 32
 # Shorter messages, such as "yes" or "go on", turn up in unrelated conversations.
 _DISTINCT_BYTES = 100
 _SUMMARY = re.compile(
-    rb"(?i)(conversation|history|earlier|previous|prior|so far)[^.]{0,40}summary"
-    rb"|summary[^.]{0,40}(conversation|history|earlier|previous|prior|so far)"
+    rb"(?i)(conversation|history|earlier|so far)[^.]{0,30}summar|summary[^.]{0,30}(conversation|history|earlier|so far)"
     rb'|["\[<]summary[:\]>]|previous conversation|"type": ?"compaction"'
 )
-
-
-class Call(msgspec.Struct, gc=False):
-    """What is kept of a call: numbers and hashes, and no text.
-
-    Attributes:
-        count: The number of messages.
-        messages: Their size, without `asides`.
-        asides: Tokens of the system and developer messages that come after the opening ones.
-        droppable: At most this many tokens are reasoning or the like, which a later call's template may leave out.
-        floor: The least that the server can report for this request, less its tools, if it reads all of it.
-        ends_with_result: Whether the last message is a tool's result.
-        grown: Whether the conversation was seen at an earlier turn too.
-        total: The input that the server reported.
-    """
-
-    preamble: Preamble
-    count: int
-    messages: Size
-    asides: float
-    droppable: float
-    floor: float
-    grown: bool
-    ends_with_result: bool = False
-    total: int = 0
+# A rewritten transcript counts as compacted if it is down to this share of its size.
+_COMPACTED_SHARE = 0.8
 
 
 class History:
@@ -63,12 +37,12 @@ class History:
         if not count:
             return None, None
         length, first = sum(map(len, messages)), _mark(messages[0])
-        key = hash((scope, count, length, first, _mark(messages[-1]) if count > 1 else first))
+        key = _key(scope, messages, count, length, first)
         if call := self._calls.get(key):
             return key, call
         for kept in range(count - 1, max(0, count - 1 - _MOST_NEW_MESSAGES), -1):
             length -= len(messages[kept])
-            if call := self._calls.get(hash((scope, kept, length, first, _mark(messages[kept - 1])))):
+            if call := self._calls.get(_key(scope, messages, kept, length, first)):
                 break
         return key, call
 
@@ -82,25 +56,44 @@ class History:
     def add(self, key: Hashable, call: Call) -> None:
         self._calls.put(key, call)
 
-    def leave_traces(self, run: Hashable, messages: Sequence[Raw], call: Call) -> None:
-        """Let `replaced` find this call once its transcript has been rewritten."""
-        self._traces.put(run, call)
-        if call.grown:
-            self._traces.put((run, _ending(messages, len(messages))), call)
+    def add_start(self, scope: Hashable, messages: Sequence[Raw], call: Call) -> None:
+        """Remember the start of a transcript, which no call has sent on its own."""
+        self._calls.put(_key(scope, messages, len(messages), sum(map(len, messages)), _mark(messages[0])), call)
 
-    def replaced(self, run: Hashable, messages: Sequence[Raw]) -> Call | None:
-        """The call that a transcript which extends none took over from: it kept that call's end, or sums it up.
+    def is_compaction(self, run: Hashable, messages: Sequence[Raw], call: Call, earlier: Call | None) -> bool:
+        """Whether this transcript is a shorter one in place of a recent call's. Each call is replaced at most once."""
+        agent = run, call.preamble.system_mark, call.preamble.tools.mark
+        start, compacted = earlier.count if earlier else 0, False
+        # A compaction that keeps the first messages seems to add to a call that was followed long ago.
+        if start < call.count and (earlier is None or earlier.followed):
+            replaced = self._replaced(run, agent, messages, start)
+            if replaced and not replaced.compacted:
+                compacted = replaced.compacted = call.messages.tokens < _COMPACTED_SHARE * replaced.messages.tokens
+                call.grown = True
+        if earlier and start < call.count:
+            earlier.followed = True
+        self._traces.put(agent, call)
+        if call.grown and (ending := _ending(messages, call.count)):
+            self._traces.put((run, ending), call)
+        return compacted
+
+    def _replaced(self, run: Hashable, agent: Hashable, messages: Sequence[Raw], start: int) -> Call | None:
+        """The call whose end the messages from `start` have kept, or which they say that they sum up.
 
         Being shorter is no evidence, because the next of many conversations with one system prompt is shorter too.
         """
         count = len(messages)
-        for end in range(count - 1, max(0, count - 1 - _MOST_NEW_MESSAGES), -1):
+        for end in range(count - 1, max(start, count - 1 - _MOST_NEW_MESSAGES), -1):
             if call := self._traces.get((run, _ending(messages, end))):
                 return call
-        latest = self._traces.get(run)
-        if latest and latest.count > count and any(_SUMMARY.search(bytes(item)[:400]) for item in messages[:3]):
-            return latest
+        latest = self._traces.get(agent)
+        if latest and latest.count > count:
+            return latest if any(_SUMMARY.search(bytes(item)[:400]) for item in messages[start : start + 3]) else None
         return None
+
+
+def _key(scope: Hashable, messages: Sequence[Raw], count: int, length: int, first: int) -> int:
+    return hash((scope, count, length, first, _mark(messages[count - 1]) if count > 1 else first))
 
 
 def _mark(message: Raw) -> int:
@@ -108,5 +101,10 @@ def _mark(message: Raw) -> int:
 
 
 def _ending(messages: Sequence[Raw], end: int) -> Hashable:
+    """The mark of the message before `end`, or of the two before it. None if they could be anybody's."""
     last = messages[end - 1]
-    return _mark(last) if len(last) >= _DISTINCT_BYTES or end < 2 else (_mark(messages[end - 2]), _mark(last))
+    if len(last) >= _DISTINCT_BYTES:
+        return _mark(last)
+    if end > 1 and len(last) + len(messages[end - 2]) >= _DISTINCT_BYTES:
+        return _mark(messages[end - 2]), _mark(last)
+    return None

@@ -7,9 +7,9 @@ from agentfuel.formats.prompt_content import read_content
 from agentfuel.tracker.estimate import NOTHING, Size, Style, size_of_content, size_of_tools, style_of
 from agentfuel.tracker.recent import Recent
 
-# Standard errors: of a tokenizer against the estimate, which moves all text alike; of one text, as a share of the room
-# below its estimate; and in tokens, of the header and footer that a chat template adds.
-TOKENIZER_DOUBT, TEXT_DOUBT, HEADER_DOUBT, FOOTER_DOUBT = 0.05, 0.15, 20, 5
+# Standard errors, as shares of the estimate: of a tokenizer on words, and on digits and foreign characters, which move
+# all parts of a request alike; and of one text against another. Then, in tokens, of what a template adds at the end.
+WORDS_DOUBT, SCRIPT_DOUBT, TEXT_DOUBT, FOOTER_DOUBT = 0.06, 0.4, 0.04, 5
 # A gap of more standard errors than this is input that the request does not show, such as a search's results.
 _MOST_ERRORS = 4
 
@@ -29,6 +29,13 @@ class Pin(msgspec.Struct, frozen=True, gc=False):
     total: int
 
 
+class _Guess(msgspec.Struct, frozen=True, gc=False):
+    """`variance` is this part's share of the variance of the total."""
+
+    tokens: float
+    variance: float
+
+
 class Preamble(msgspec.Struct, gc=False):
     """One model's system prompt and tools. `system` is the size of `opening` and the instructions together."""
 
@@ -43,34 +50,47 @@ class Preamble(msgspec.Struct, gc=False):
         """The tokens of the system prompt and of the tools, as well as they are known."""
         return (self.pin.system, self.pin.tools) if self.pin else (self.system.tokens, self.tools.size.tokens)
 
-    def share(self, total: int, messages: Size) -> Pin:
-        """Share the gap between the estimates and `total` by how unsure each estimate is (a least-squares update)."""
-        system, tools = self.system.tokens, self.tools.size.tokens
-        common = TOKENIZER_DOUBT**2 * (system + messages.tokens)
-        of_system = common * system + _variance(self.system) + (HEADER_DOUBT**2 if system else 0)
-        of_tools = (self.style.tools_doubt * tools) ** 2
-        variance = of_system + of_tools + common * messages.tokens + _variance(messages) + FOOTER_DOUBT**2
-        gap = min(total - system - tools - messages.tokens, _MOST_ERRORS * variance**0.5)
-        return _pin(system + gap * of_system / variance, tools + gap * of_tools / variance, total)
+    def first_pin(self, total: int, messages: Size) -> Pin:
+        """From the estimates alone."""
+        whole, tools = self.system + messages, self.tools.size.tokens
+        # A template's header can explain a total that is above the estimate, but not one below it.
+        header = self.style.header_doubt**2 if self.system.tokens and total > whole.tokens + tools else 0
+        return _share(
+            total,
+            _Guess(self.system.tokens, _covariance(self.system, whole) + header),
+            _Guess(tools, (self.style.tools_doubt * tools) ** 2),
+            _Guess(messages.tokens, _covariance(messages, whole)),
+        )
 
-    def follow(self, before: "Preamble", total: int) -> Pin:
-        """Move the counts of a conversation's previous system prompt and tools by as much as their text has changed."""
+    def next_pin(self, total: int, messages: float, added: Size, before: "Preamble") -> Pin:
+        """From the conversation's previous system prompt and tools: only what has changed is in doubt."""
         system, tools = before.expected()
-        return _pin(
-            _moved(system, before.system, self.system), _moved(tools, before.tools.size, self.tools.size), total
+        return _share(
+            total,
+            _moved(system, before.system, self.system, WORDS_DOUBT),
+            _moved(tools, before.tools.size, self.tools.size, self.style.tools_doubt),
+            _Guess(messages, _covariance(added, added)),
         )
 
 
-def _variance(size: Size) -> float:
-    return (TEXT_DOUBT * (size.tokens - size.least)) ** 2
+def _covariance(part: Size, whole: Size) -> float:
+    """Of the errors in the estimates of a part and of the whole that it belongs to."""
+    tokenizer = WORDS_DOUBT**2 * part.words * whole.words
+    tokenizer += SCRIPT_DOUBT**2 * (part.digits * whole.digits + part.foreign * whole.foreign)
+    return tokenizer + (TEXT_DOUBT * part.tokens) ** 2 + part.unseen**2
 
 
-def _moved(tokens: float, before: Size, now: Size) -> float:
-    return tokens * now.tokens / before.tokens if before.tokens else now.tokens
+def _moved(tokens: float, before: Size, now: Size, doubt: float) -> _Guess:
+    moved = tokens * now.tokens / before.tokens if before.tokens else now.tokens
+    return _Guess(moved, (doubt * (moved - tokens)) ** 2 if moved else 0)
 
 
-def _pin(system: float, tools: float, total: int) -> Pin:
-    return Pin(*fit(system, tools, total), total)
+def _share(total: int, system: _Guess, tools: _Guess, messages: _Guess) -> Pin:
+    """Share the gap between the guesses and `total` by their variances, as a least-squares fit does."""
+    variance = system.variance + tools.variance + messages.variance + FOOTER_DOUBT**2
+    gap = min(total - system.tokens - tools.tokens - messages.tokens, _MOST_ERRORS * variance**0.5)
+    step = gap / variance
+    return Pin(*fit(system.tokens + step * system.variance, tools.tokens + step * tools.variance, total), total)
 
 
 def fit(system: float, tools: float, total: int) -> tuple[int, int]:

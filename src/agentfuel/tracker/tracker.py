@@ -1,25 +1,22 @@
 """The stateful estimator behind every context snapshot that agentfuel makes."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from agentfuel.data.snapshot import ContextUsage, categories_of
 from agentfuel.formats.prompt import Prompt, read_prompt
-from agentfuel.formats.prompt_content import read_content
-from agentfuel.tracker.estimate import NOTHING, Size, size_of_content, size_of_text
-from agentfuel.tracker.history import Call, History
+from agentfuel.tracker.call import Call
+from agentfuel.tracker.estimate import NOTHING, Size
+from agentfuel.tracker.history import History
 from agentfuel.tracker.preamble import Preambles, fit
 
-# These answer a prompt that is too long with an error, unless they are told to shorten it.
-_REFUSES_OVERFLOW = {"openai", "azure", "anthropic", "google", "aws", "llama-server", "vllm"}
-# Templates end a transcript in different ways, by who spoke last.
-_SLACK_TOKENS = 24
-# A rewritten transcript counts as compacted if it is down to this share of its size.
-_COMPACTED_SHARE = 0.8
+# Callers change the last few messages from call to call: they ask again, or move Anthropic's cache marks along.
+_UNSETTLED_MESSAGES = 4
 # History on the server that we have not seen could be of any size.
-_UNSEEN = Size(0, -1e6)
+_UNSEEN = Size(unseen=1e6)
 
 
 class Split(msgspec.Struct, frozen=True, gc=False):
@@ -67,6 +64,8 @@ class ContextTracker:
             provider: Who serves the model, if the backend is not named after them.
             response_id: The reply's id, if a later request may name it as its `previous_response_id`.
         """
+        if not isinstance(request, Mapping):
+            raise TypeError(f"request is a {type(request).__name__}: pass a mapping such as {{'messages': [...]}}")
         if not isinstance(total_tokens, int) or total_tokens < 0:
             raise ValueError(f"total_tokens is {total_tokens!r}: pass the input count from the response's usage")
         # The formats differ only in what a response's id is good for, and in what `toolConfig` holds.
@@ -97,103 +96,57 @@ class ContextTracker:
     ) -> Split:
         """Split one call's input, and remember the call. `window` is 0 if it is unknown."""
         key, earlier, call = self._read(prompt, provider, model)
-        preamble, messages = call.preamble, prompt.messages
-        truncated = _is_truncated(prompt, call, provider, total_tokens, window)
-        pin = preamble.pin
+        preamble, pin = call.preamble, call.preamble.pin
+        truncated = call.is_truncated(prompt, provider, total_tokens, window or prompt.window)
         # The smallest total leaves the least room for error in the messages' estimate.
-        if not truncated and total_tokens and (pin is None or total_tokens < pin.total):
-            if pin is None and earlier and earlier.preamble.pin:
-                pin = preamble.pin = preamble.follow(earlier.preamble, total_tokens)
-            else:
-                pin = preamble.pin = preamble.share(total_tokens, call.messages + Size(call.asides, call.asides))
+        if total_tokens and not truncated and (pin is None or total_tokens < pin.total):
+            pin = preamble.pin = call.pin(total_tokens, earlier)
         if pin and not call.asides and pin.total <= total_tokens:
             system, tools = pin.system, pin.tools
         else:
-            system, tools = preamble.expected()  # type: ignore[assignment]
-            system, tools = fit(system + call.asides, tools, total_tokens)
-
-        call.total = total_tokens
+            likely_system, likely_tools = preamble.expected()
+            system, tools = fit(likely_system + call.asides, likely_tools, total_tokens)
         if not truncated:
-            call.floor = total_tokens - tools - call.droppable
+            call.confirm(provider, total_tokens, tools)
+
         compacted = False
-        if key is not None:
-            run = provider, model, run_id
-            if earlier is None and (replaced := self._history.replaced(run, messages)):
-                compacted = call.messages.tokens < _COMPACTED_SHARE * replaced.messages.tokens
-                call.grown = True
+        if key:
+            compacted = self._history.is_compaction((provider, model, run_id), prompt.messages, call, earlier)
             self._history.add(key, call)
-            self._history.leave_traces(run, messages, call)
         if name := prompt.conversation_id or (prompt.stored and response_id):
-            # The reply joins the history, but its reasoning may not.
-            reply = Size(output_tokens, 0)
-            held = msgspec.structs.replace(
-                call, messages=call.messages + reply, droppable=call.droppable + reply.tokens
-            )
-            self._history.hold(provider, name, held)
+            self._history.hold(provider, name, call.with_reply(output_tokens))
         return Split(system, tools, total_tokens - system - tools, truncated, compacted)
 
     def estimate_input(self, prompt: Prompt, *, provider: str, model: str) -> int:
         """The likely input of a call that reported none."""
         _, earlier, call = self._read(prompt, provider, model)
-        if earlier and earlier.total >= earlier.floor:
-            return max(0, round(earlier.total + _expected(call) - _expected(earlier)))
-        return round(_expected(call))
+        return max(0, round(call.expected(earlier)))
 
     def _read(self, prompt: Prompt, provider: str, model: str) -> tuple[Hashable, Call | None, Call]:
         """The transcript's key, the call that it continues, and its own size. Only new messages are read."""
+        scope, messages = (provider, model), prompt.messages
         if prompt.continues:
             key, earlier = None, self._history.held(provider, prompt.continues)
-            new, held = prompt.messages, earlier.preamble.opening if earlier else None
+            new, opening = messages, earlier.preamble.opening if earlier else None
         else:
-            key, earlier = self._history.extended((provider, model), prompt.messages)
-            new, held = prompt.messages[earlier.count :] if earlier else prompt.messages, None
-        preamble = self._preambles.find(prompt, provider, model, held)
-        count = len(prompt.messages)
-        if earlier:
-            call = earlier.__copy__()
-            call.preamble, call.count = preamble, count
+            key, earlier = self._history.extended(scope, messages)
+            new, opening = messages[earlier.count :] if earlier else messages, None
+        preamble = self._preambles.find(prompt, provider, model, opening)
+        if earlier is None:
+            call = Call(preamble, preamble.system.least, 0, _UNSEEN if prompt.continues else NOTHING)
+        else:
+            call = replace(earlier, preamble=preamble, total=0)
             if new:
-                call.grown = True
+                call.grown, call.followed, call.compacted = True, False, False
             if preamble.system_mark != earlier.preamble.system_mark:
                 call.floor += preamble.system.least - earlier.preamble.expected()[0]
-        else:
-            call = Call(preamble, count, _UNSEEN if prompt.continues else NOTHING, 0, 0, preamble.system.least, False)
+        if key and len(new) > _UNSETTLED_MESSAGES and len(messages) > 4 * _UNSETTLED_MESSAGES:
+            call.add(new[:-_UNSETTLED_MESSAGES])
+            self._history.add_start(scope, messages[:-_UNSETTLED_MESSAGES], replace(call, followed=True))
+            new = new[-_UNSETTLED_MESSAGES:]
         if new:
-            _add(call, new)
+            call.add(new)
         return key, earlier, call
-
-
-def _add(call: Call, messages: Sequence[msgspec.Raw]) -> None:
-    content = read_content(b",".join(messages))
-    size = size_of_content(content, call.preamble.style)
-    call.messages += size
-    call.floor += size.least
-    # Half a token for a character is more than reasoning takes in any but the densest scripts.
-    call.droppable += content.reasoning_characters / 2
-    call.ends_with_result = content.ends_with_result
-    if content.optional:
-        optional = size_of_text("\n".join(content.optional), call.preamble.style.text)
-        call.messages += optional
-        call.droppable += 1.25 * optional.tokens
-    if content.system:
-        call.asides += size_of_text("\n".join(content.system), call.preamble.style.text).tokens
-
-
-def _expected(call: Call) -> float:
-    return sum(call.preamble.expected()) + call.asides + call.messages.tokens
-
-
-def _is_truncated(prompt: Prompt, call: Call, provider: str, total: int, window: int) -> bool:
-    if prompt.edited or not total or (provider in _REFUSES_OVERFLOW and not prompt.allows_truncation):
-        return False
-    preamble, pinned = call.preamble, call.preamble.pin.tools if call.preamble.pin else 0
-    if provider == "ollama" and 0 < (window := window or prompt.window) < 1.25 * _expected(call):
-        # It cuts a single long message to the window, to the token, and drops old messages one by one.
-        return total == window or total < call.floor + (pinned or preamble.tools.size.least) - _SLACK_TOKENS
-    # Some templates put the tools in the last user message, and so have none after a tool's result.
-    floor = call.floor - 0.1 * pinned + (0 if call.ends_with_result else preamble.tools.size.least)
-    # A gateway may send two calls of one conversation to servers with different tokenizers.
-    return total < (floor if provider == "ollama" else 0.85 * floor) - _SLACK_TOKENS
 
 
 def _plain(value: Any) -> Any:
@@ -202,4 +155,4 @@ def _plain(value: Any) -> Any:
         return value.model_dump(mode="json", exclude_none=True)
     if isinstance(value, Mapping):
         return dict(value)
-    raise TypeError(f"the request holds a {type(value).__name__}, which is not JSON: pass what the SDK sends")
+    raise TypeError(f"the request holds a value of type {type(value).__name__}: pass JSON data")

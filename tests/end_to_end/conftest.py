@@ -1,0 +1,1 @@
+from support.ollama import ollama_url  # noqa: F401
