@@ -145,18 +145,18 @@ class Once:
         if below := self._index.get(("below", span.report.key)):
             if same := next((one for one in reversed(below) if _alike(one.report, span.report)), None):
                 _join(span, same)
-            elif _add_up(below, span.report):
+            elif len(below) > 1 and _add_up(below, span.report):
                 span.dropped = True
 
     def _join_twin(self, span: _Span, keys: list[Hashable]) -> None:
-        """Some libraries start a trace of their own. Only the clock shows that one's span lies within the other's."""
+        """Some libraries start a trace of their own, so only the clock and the counts tie their spans."""
         report = span.report
         for key in reversed(keys):
             for other in self._latest(key):
                 twin = other.report
                 if (
                     twin.observer != report.observer
-                    and (twin.start - report.start) * (twin.end - report.end) < 0
+                    and _coincide(twin, report)
                     and not set(span.counted().observers) & set(other.counted().observers)
                     and _alike(twin, report)
                 ):
@@ -178,7 +178,7 @@ class Once:
                     span.same_as = total
                 else:
                     # The total counted as one call. This is one more, but its tokens are in the total already.
-                    report.kind, report.figures = "call", _without_usage(report.figures)
+                    report.figures, report.observer = _without_usage(report.figures), TOTAL
                 return
 
     def _repeats_calls(self, span: _Span, counted: Counted) -> bool:
@@ -240,6 +240,15 @@ def _alike(inner: Report, outer: Report) -> bool:
     if not _tokens(one) or not _tokens(other):
         return inner.embeds == outer.embeds
     return one.input == other.input or (one.output == other.output and bool(one.output))
+
+
+def _coincide(one: Report, other: Report) -> bool:
+    if (one.start - other.start) * (one.end - other.end) < 0:
+        return True
+    # A stream's spans close in any order, and Logfire's is a moment just after. A short id may be one of Ollama's 999.
+    response_id, is_moment = one.figures.response_id, one.start == one.end or other.start == other.end
+    trusted = len(response_id) >= 20 or (is_moment and bool(response_id))
+    return trusted and response_id == other.figures.response_id and abs(one.end - other.end) < 5 * 10**9
 
 
 def _differ(one: Report, other: Report) -> bool:

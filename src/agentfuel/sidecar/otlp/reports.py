@@ -21,6 +21,7 @@ _REPORT_EVERY_CALL = ("agentfuel", "ai", "gen_ai", "pydantic-ai", "strands.telem
 _CLAUDE_CODE_CALLS = {"api_request": False, "api_error": True}
 _CLAUDE_CODE_PROVIDERS = {"bedrock": "aws", "vertex": "google", "foundry": "azure"}
 _CATEGORY = "agentfuel.context.category."
+_LATEST = 2**64
 _NOTHING = Figures()
 
 
@@ -101,7 +102,7 @@ def read_span(span: Item, scope: str, source: Source, tables: Tables) -> Report 
         return Report(key, parent, source, agent, labels)
     figures = _figures(found, scope)
     report = Report(key, parent, source, agent, labels, kind, figures, scope, trace_id, span_id)
-    report.end = span.end_time_unix_nano or time.time_ns()
+    report.end = min(span.end_time_unix_nano, _LATEST) or time.time_ns()
     report.start = min(span.start_time_unix_nano or report.end, report.end)
     report.failed = "error" in found or span.status.code in (2, "STATUS_CODE_ERROR")
     report.embeds = (found.get("operation") or found.get("span_kind")) in _EMBEDDINGS
@@ -122,7 +123,7 @@ def read_event(event: Item, scope: str, source: Source, tables: Tables) -> Repor
     failed = _CLAUDE_CODE_CALLS.get((found.get("event") or named).removeprefix("claude_code."))
     if failed is None:
         return None
-    end = event.time_unix_nano
+    end = min(event.time_unix_nano, _LATEST)
     with suppress(ValueError, OverflowError):
         end = end or int(datetime.fromisoformat(found.get("timestamp", "")).timestamp() * 1e9)
     if not end:
@@ -134,7 +135,8 @@ def read_event(event: Item, scope: str, source: Source, tables: Tables) -> Repor
         key += f"{found.get('input')}+{found.get('output')}"[:32]
     figures = _figures(found, CLAUDE_CODE_EVENTS)
     trace_id, span_id = hex_id(event.trace_id)[:32], hex_id(event.span_id)[:16]
-    agent, labels = _short(found.get("agent", "")), _labels(found, tables)
+    # A subagent's events bear its name, but its spend belongs to the session's agent and that one's budget.
+    agent, labels = "", _labels(found, tables)
     report = Report(key, trace_id and trace_id + span_id, source, agent, labels, "call", figures, CLAUDE_CODE_EVENTS)
     report.trace_id, report.span_id, report.failed = trace_id, span_id, failed
     report.start, report.end = end - int((seconds(found.get("duration_ms"), 1e-3) or 0) * 1e9), end
@@ -161,7 +163,7 @@ def _kind(found: dict[str, Any], scope: str) -> Literal["call", "total", "link"]
     if not counted or scope in _REPORT_EVERY_CALL:
         return "link"
     # Conventions older than `gen_ai.operation.name` leave a call with nothing but its model and counts.
-    return "call" if named and not operation and "response_id" in found else "total"
+    return "call" if named and not operation and ("response_id" in found or "agent" not in found) else "total"
 
 
 def _figures(found: dict[str, Any], scope: str) -> Figures:

@@ -88,7 +88,7 @@ class Recorder:
             ),
             cost_source=cost_source,
             outcome="error" if report.failed else "ok",
-            duration_seconds=seconds(report.end - report.start, 1e-9) if is_call else None,
+            duration_seconds=seconds(report.end - report.start, 1e-9) or None if is_call else None,
             time_to_first_chunk_seconds=first_chunk_seconds,
             trace_id=report.trace_id,
             span_id=report.span_id,

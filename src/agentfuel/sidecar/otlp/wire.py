@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 MAX_ITEMS = 100_000
 
-_Nanoseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_Nanoseconds = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Signal(NamedTuple):
