@@ -19,6 +19,7 @@ PATHS = [
     (f"{VERTEX}/anthropic/models/claude-opus-4-6@default:streamRawPredict", "anthropic", "claude-opus-4-6@default"),
     ("/model/us.anthropic.claude-x-v1%3A0/invoke-with-response-stream", "anthropic", "us.anthropic.claude-x-v1:0"),
     ("/model/arn:aws:bedrock:us:1:profile/abc/converse", "bedrock", "arn:aws:bedrock:us:1:profile/abc"),
+    ("/v1beta/interactions", "gemini-interactions", None),
     ("/api/chat", "ollama-chat", None),
     ("/api/generate", "ollama-generate", None),
     ("/api/embeddings", "ollama-embed", None),

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentfuel.formats import anthropic, bedrock, gemini, ollama, openai, reading
+from agentfuel.formats import anthropic, bedrock, gemini, interactions, ollama, openai, reading
 
 
 def sse(*events, end="\n"):
@@ -75,6 +75,14 @@ STREAMS = {
     ),
     "gemini": (gemini.GENERATE, sse(*GEMINI, end="\r\n")),
     "gemini as an array": (gemini.GENERATE, json.dumps(GEMINI, indent=1).encode()),
+    "gemini interactions": (
+        interactions.INTERACTIONS,
+        sse(
+            {"event_type": "interaction.created", "interaction": {"model": "m", "status": "in_progress"}},
+            {"event_type": "step.delta", "delta": {"type": "text", "text": DECOY}},
+            {"interaction": {"status": "completed", "usage": {"total_input_tokens": 70, "total_output_tokens": 9}}},
+        ),
+    ),
     "ollama": (
         ollama.CHAT,
         json.dumps({"model": "m", "message": {"content": DECOY}, "done": False}).encode()
@@ -169,6 +177,10 @@ def test_grounding_in_an_early_chunk_is_kept():
 def test_an_error_inside_a_stream_is_noticed(wire_format, data, overflow):
     reply = read(wire_format, data)[0]
     assert (reply.failed, reply.overflow, reply.final) == (True, overflow, False)
+
+
+def test_a_damaged_frame_does_not_lose_the_rest():
+    assert anthropic.MESSAGES.read(frames({"bytes": "A"}) + STREAMS["anthropic on bedrock"][1]).output_tokens == 9
 
 
 def test_a_huge_last_event_is_read():

@@ -122,6 +122,14 @@ AUDIO = {
     "promptTokensDetails": [{"modality": "AUDIO", "tokenCount": 600}, {"modality": "TEXT", "tokenCount": 400}],
     "cacheTokensDetails": [{"modality": "AUDIO", "tokenCount": 400}, {"modality": "TEXT", "tokenCount": 100}],
 }
+INTERACTION = {
+    "total_input_tokens": 400,
+    "total_tool_use_tokens": 600,
+    "total_output_tokens": 20,
+    "total_thought_tokens": 30,
+    "input_tokens_by_modality": [{"modality": "audio", "tokens": 100}],
+    "grounding_tool_count": [{"type": "google_search", "count": 2}],
+}
 PAINTING = {"input_tokens": 100, "input_tokens_details": {"image_tokens": 0}, "output_tokens": 1000}
 TWO_PASSES = [{"type": "message", "input_tokens": 150_000, "output_tokens": 0}] * 2
 
@@ -139,6 +147,7 @@ TWO_PASSES = [{"type": "message", "input_tokens": 150_000, "output_tokens": 0}] 
         (grounded("gemini-2.5-flash", groundingChunks=[{"maps": {"title": "a"}}]), 300 + 25_000),
         ({"modelVersion": "gemini-3-flash-preview", "usageMetadata": AUDIO}, 300 * 0.5 + 200 + 400 * 0.1 + 100 * 0.05),
         (with_tools({"type": "web_search_call"}, {"type": "web_search_call", "action": {"type": "find"}}), 11_250),
+        ({"model": "gemini-3-flash-preview", "usage": INTERACTION}, 900 * 0.5 + 100 * 1 + 50 * 3 + 2 * 14_000),
         (with_tools({"type": "file_search_call"}), 1250 + 2500),
         (with_tools(tool_usage={"image_gen": PAINTING}), 1250 + 100 * 5 + 1000 * 40),
         ({"model": "sonar", "usage": {"prompt_tokens": 9, "cost": {"total_cost": 0.005}}}, 5000),

@@ -4,6 +4,7 @@ import base64
 import re
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 
 _PRELUDE = struct.Struct(">II4x")
 _CHECKSUM_BYTES = 4
@@ -25,7 +26,8 @@ def unframe(data: bytes) -> tuple[bytes, bytes]:
             payload = b'{"error":%b}' % payload
         elif wrapped := _WRAPPED.search(payload):
             # InvokeModel carries the model's own events, in base64.
-            payload = base64.b64decode(wrapped[1] + b"==")
+            with suppress(ValueError):
+                payload = base64.b64decode(wrapped[1])
         lines.append(payload.replace(b"\n", b" ") + b"\n")
         start += size
     return b"".join(lines), data[start:]

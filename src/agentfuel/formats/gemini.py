@@ -1,5 +1,6 @@
 """Google's `generateContent` and embeddings, on the Gemini API and on Vertex AI. Both leave out counts that are 0."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from agentfuel.formats.reading import Format
@@ -59,18 +60,14 @@ class _Response(_Camel):
     error: Any = None
 
 
-def _modalities(usage: _Usage) -> dict[str, int]:
+def media_units(*breakdowns: Iterable[tuple[str | None, int | None]]) -> dict[str, int]:
+    """`Reply.units`, from the (modality, tokens) pairs of the prompt, tool use, the cache and the output."""
     units: dict[str, int] = {}
-    for unit, parts in (
-        ("input_{}_tokens", usage.prompt_tokens_details),
-        ("input_{}_tokens", usage.tool_use_prompt_tokens_details),
-        ("cache_{}_read_tokens", usage.cache_tokens_details),
-        ("output_{}_tokens", usage.candidates_tokens_details),
-    ):
-        for part in parts or ():
-            if part.token_count and part.modality in ("AUDIO", "IMAGE", "VIDEO"):
-                name = unit.format(part.modality.lower())
-                units[name] = units.get(name, 0) + part.token_count
+    for unit, parts in zip(("input_{}", "input_{}", "cache_{}_read", "output_{}"), breakdowns, strict=True):
+        for modality, tokens in parts:
+            if tokens and modality and modality.lower() in ("audio", "image", "video"):
+                name = f"{unit.format(modality.lower())}_tokens"
+                units[name] = units.get(name, 0) + tokens
     return units
 
 
@@ -106,7 +103,9 @@ def _read(body: _Response) -> Reply:
     reply.output_tokens = (usage.candidates_token_count or 0) + reply.reasoning_tokens
     vertex_tier = (usage.traffic_type or "").partition("ON_DEMAND_")[2]
     reply.tier = served_tier((vertex_tier or usage.service_tier or "").lower())
-    units = _modalities(usage)
+    inputs = usage.prompt_tokens_details, usage.tool_use_prompt_tokens_details
+    details = *inputs, usage.cache_tokens_details, usage.candidates_tokens_details
+    units = media_units(*([(part.modality, part.token_count) for part in parts or ()] for parts in details))
     for candidate in candidates:
         if candidate.grounding_metadata:
             name, count = _searches(candidate.grounding_metadata)

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from urllib.parse import unquote
 
-from agentfuel.formats import anthropic, bedrock, gemini, ollama, openai
+from agentfuel.formats import anthropic, bedrock, gemini, interactions, ollama, openai
 from agentfuel.formats.reading import Format
 
 # Only the ends are matched, since Azure, Vertex AI and gateways put paths of their own in front.
@@ -21,6 +21,7 @@ _ENDINGS = (
     (r"/api/chat", ollama.CHAT),
     (r"/api/generate", ollama.GENERATE),
     (r":(?:streamG|g)enerateContent", gemini.GENERATE),
+    (r"/v1(?:beta1?|alpha)?(?:/projects/[^/]+/locations/[^/]+)?/interactions", interactions.INTERACTIONS),
     (r":(?:embedContent|batchEmbedContents)|/models/[^/]*embedding[^/]*:predict", gemini.EMBED),
 )
 _MODEL = r"/models/([^/]+):\w+$|/model/(.+)/(?:invoke|converse)[\w-]*$|/openai/deployments/([^/]+)/"

@@ -19,7 +19,6 @@ from claude_agent_sdk._internal.query import Query
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
 from agentfuel.data.errors import BudgetExceeded, ConfigError
-from agentfuel.data.records import Outcome
 from agentfuel.integrations.claude_session import Session
 from agentfuel.meter.core import meter
 from agentfuel.meter.places import Hints
@@ -186,9 +185,9 @@ class _Tap:
             done.set()
 
     def close_outlet(self) -> None:
-        """The child has ended or died, or the SDK is closing."""
+        """Nothing more will be read. If the SDK is not closing, the child or the event loop has ended."""
         if not self._closing.is_set():
-            self._end_session("error")
+            self._end_session()
         self._close_outlet()
 
     async def close_query(self) -> None:
@@ -216,7 +215,7 @@ class _Tap:
                     failure = error  # The task group would wrap it in an ExceptionGroup.
                 tasks.cancel_scope.deadline = anyio.current_time() + MEASURE_AFTER_SECONDS
         finally:
-            self._end_session("cancelled")
+            self._end_session()
         if failure:
             raise failure
 
@@ -226,6 +225,6 @@ class _Tap:
                 if on_report := self._session.heard(frame):
                     on_report(None)
 
-    def _end_session(self, outcome: Outcome) -> None:
+    def _end_session(self) -> None:
         with _guarded("ending a Claude query"):
-            self._session.end(outcome)
+            self._session.end("cancelled")

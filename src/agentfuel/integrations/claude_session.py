@@ -79,6 +79,8 @@ class Session:
         kind = frame.get("subtype") if frame.get("type") == "system" else frame.get("type")
         if kind == "conversation_reset":
             self._bill.cleared()
+        elif kind == "error":
+            self.end("error")  # The SDK's word that the child has died.
         if kind not in ("init", "assistant", "compact_boundary", "result") or not (self._query or self._next_hints):
             return None
         # Claude Code starts a query by itself when a background task ends.

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from agentfuel.data.usage import NANO, Usage
-from agentfuel.formats import Format, Reply, anthropic, bedrock, gemini, ollama, openai
+from agentfuel.formats import Format, Reply, anthropic, bedrock, gemini, interactions, ollama, openai
 from agentfuel.formats.framing import unframe
 from agentfuel.pricing.cost import price
 
@@ -103,7 +103,7 @@ def _as_body(event: dict[str, Any]) -> dict[str, Any]:
         event = _camel_case(event)  # google-genai's `model_dump()`
     if "promptTokenCount" in event:
         return {"usageMetadata": event}
-    if event.keys() & {"prompt_tokens", "input_tokens", "inputTokens"}:
+    if event.keys() & {"prompt_tokens", "input_tokens", "inputTokens", "total_input_tokens"}:
         return {"usage": event}
     if "metadata" in event and "embeddings" in event and "usageMetadata" not in event:
         counts = [(one.get("statistics") or {}).get("tokenCount") or 0 for one in event["embeddings"]]
@@ -129,6 +129,8 @@ def _format_of(event: dict[str, Any]) -> Format | None:
         return anthropic.MESSAGES
     if "input_tokens" in counts:
         return openai.RESPONSES if counts & {"input_tokens_details", "total_tokens"} else anthropic.MESSAGES
+    if "total_input_tokens" in counts or "interaction" in event:
+        return interactions.INTERACTIONS
     if "predictions" in event:
         return gemini.EMBED
     if event.keys() & {"usageMetadata", "candidates"}:

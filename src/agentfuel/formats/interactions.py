@@ -1,0 +1,75 @@
+"""Google's Interactions API. As in `generateContent`, thoughts and tool use are counted apart."""
+
+from typing import Any
+
+from agentfuel.formats.gemini import media_units
+from agentfuel.formats.reading import Format
+from agentfuel.formats.reply import Reply, Tokens, Wire, served_tier
+
+_FEES: dict[str | None, str] = {"google_search": "web_searches", "google_maps": "maps_searches"}
+
+
+class _Modality(Wire):
+    modality: str | None = None
+    tokens: Tokens = None
+
+
+class _Grounding(Wire):
+    type: str | None = None
+    count: Tokens = None
+
+
+class _Usage(Wire):
+    total_input_tokens: Tokens = None
+    initial_input_tokens: Tokens = None
+    total_tool_use_tokens: Tokens = None
+    total_cached_tokens: Tokens = None
+    total_output_tokens: Tokens = None
+    total_thought_tokens: Tokens = None
+    input_tokens_by_modality: list[_Modality] | None = None
+    tool_use_tokens_by_modality: list[_Modality] | None = None
+    cached_tokens_by_modality: list[_Modality] | None = None
+    output_tokens_by_modality: list[_Modality] | None = None
+    grounding_tool_count: list[_Grounding] | None = None
+
+
+class _Interaction(Wire):
+    """An interaction, or a stream event, which holds one in `interaction`."""
+
+    id: str | None = None
+    model: str | None = None
+    status: str | None = None
+    service_tier: str | None = None
+    usage: _Usage | None = None
+    error: Any = None
+    interaction: "_Interaction | None" = None
+
+
+def _read(event: _Interaction) -> Reply:
+    body = event.interaction or event
+    running = body.status in ("queued", "in_progress")
+    reply = Reply(
+        model=body.model or None,
+        response_id=body.id or None,
+        finish_reasons=(body.status,) if body.status and not running else (),
+        final=False,
+        failed=bool(event.error) or body.status == "failed",
+        tier=served_tier(body.service_tier),
+    )
+    if (usage := body.usage) and usage.total_input_tokens:
+        reply.final = not running
+        reply.input_tokens = usage.total_input_tokens + (usage.total_tool_use_tokens or 0)
+        reply.context_tokens = usage.initial_input_tokens or usage.total_input_tokens
+        reply.cache_read_tokens = usage.total_cached_tokens or 0
+        reply.reasoning_tokens = usage.total_thought_tokens or 0
+        reply.output_tokens = (usage.total_output_tokens or 0) + reply.reasoning_tokens
+        inputs = usage.input_tokens_by_modality, usage.tool_use_tokens_by_modality
+        details = *inputs, usage.cached_tokens_by_modality, usage.output_tokens_by_modality
+        reply.units = media_units(*([(part.modality, part.tokens) for part in parts or ()] for parts in details))
+        reply.units |= {
+            _FEES[one.type]: one.count or 0 for one in usage.grounding_tool_count or () if one.type in _FEES
+        }
+    return reply
+
+
+INTERACTIONS = Format("gemini-interactions", "chat", _Interaction, _read, [rb'interaction":'], rb"text|arguments")
