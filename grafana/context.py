@@ -2,6 +2,8 @@
 
 from itertools import pairwise
 
+from grafana_foundation_sdk.builders import common
+from grafana_foundation_sdk.models.common import GraphDrawStyle, LegendDisplayMode, LegendPlacement
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from agentfuel.sidecar.status import CATEGORY_COLOURS
@@ -10,9 +12,9 @@ from grafana.panels import (
     SHARE,
     TOKENS,
     AnyPanel,
-    Panel,
+    Column,
     Steps,
-    bars,
+    bar,
     board,
     calls,
     colour,
@@ -96,23 +98,20 @@ def windows() -> AnyPanel:
 
     unknown = f"0 * {of('context_used_tokens')} - 1"
     say_unknown = words({-1: ("unknown", "text")})
-    only_this = [
-        {"title": "Show only this agent", "url": "/d/agentfuel-context?var-agent=${__value.raw:percentencode}"}
-    ]
-    only_this[0]["url"] += "&${datasource:queryparam}&${job:queryparam}&${__url_time_range}"
+    kept = "${datasource:queryparam}&${job:queryparam}&${__url_time_range}"
+    url = f"/d/agentfuel-context?var-agent=${{__value.raw:percentencode}}&{kept}"
     return rows(
         "Windows now",
         "The fullest recent snapshot of each agent and model. A split is measured if the model's own tool counted the "
         "categories; the total is the provider's count either way. Click an agent to see its categories below.",
         "No recent calls",
-        {"agent": 110, "backend": 100, "model": 150},
-        column(
+        {"agent": 0, "backend": 100, "model": 0},
+        bar(
             "Fill",
             f"{of('context_utilization_ratio')} or {unknown}",
             SHARE,
-            190,
             LEVELS,
-            bar=True,
+            max=1,
             decimals=0,
             mappings=say_unknown,
         ),
@@ -125,16 +124,10 @@ def windows() -> AnyPanel:
             100,
             mappings=words({1: ("measured", "blue"), 0: ("estimated", "text")}),
         ),
-    ).override_by_name("Agent", settings(links=only_this))
+    ).override_by_name("Agent", settings(links=[{"title": "Show only this agent", "url": url}]))
 
 
-def by_category(panel: Panel) -> Panel:
-    for category, shade in CATEGORY_COLOURS.items():
-        panel.override_by_name(category, colour(shade))
-    return panel
-
-
-def categories() -> list[AnyPanel]:
+def categories() -> AnyPanel:
     # "@ end()" keeps one choice for the whole graph. A window of unknown size ranks below every other.
     average = f"avg_over_time({FILL}[$__range] @ end()) or 1e-12 * avg_over_time({USED}[$__range] @ end())"
     snapshot = f"topk(1, {USED} and on ({WINDOW}) topk(1, max by ({WINDOW}) ({average})))"
@@ -162,18 +155,27 @@ def categories() -> list[AnyPanel]:
     dashed = settings(custom_stacking={"mode": "none"}, custom_fillOpacity=0, custom_lineWidth=2)
     dashed += settings(custom_lineStyle={"fill": "dash", "dash": [10, 10]})
     history.override_by_query("D", [*dashed, *colour("orange")]).override_by_regexp("/^window of /", colour("red"))
-    loaded = tokens('kind!="deferred"')
-    now = bars("That window now", about, query(f"sort_desc({loaded})", "{{category}}"), TOKENS, "No recent calls")
-    return [
-        by_category(stacked(history)).max_data_points(720).span(16).height(9),
-        by_category(now).span(8).height(9),
-    ]
+    for shade in dict.fromkeys(CATEGORY_COLOURS.values()):
+        names = "|".join(name for name, its_shade in CATEGORY_COLOURS.items() if its_shade == shade)
+        history.override_by_regexp(f"/^({names})$/", colour(shade))
+    legend = common.VizLegendOptions().show_legend(True).display_mode(LegendDisplayMode.TABLE).calcs(["lastNotNull"])
+    return stacked(history).legend(legend.placement(LegendPlacement.RIGHT)).max_data_points(720)
 
 
-def per_agent(title: str, about: str, empty: str, shade: str, *matchers: str) -> AnyPanel:
-    summed = f"sum without (category, kind) ({calls('context_tokens', *matchers)})"
-    target = query(f"sort_desc(max by (agent) ({summed}))", "{{agent}}")
-    return bars(title, about, target, TOKENS, empty, CATEGORY_COLOURS[shade]).span(8).height(6)
+def overhead() -> AnyPanel:
+    def tokens(title: str, shade: str, *matchers: str) -> Column:
+        largest = f"max by (agent) (sum without (category, kind) ({calls('context_tokens', *matchers)}))"
+        return bar(title, f"{largest} or 0 * max by (agent) ({calls('context_tokens')})", TOKENS, {None: shade})
+
+    return rows(
+        "Sent with every call",
+        "The tokens that come before any message. Deferred tools take no room until the model loads them.",
+        "No recent calls",
+        {"agent": 180},
+        tokens("System prompt", CATEGORY_COLOURS["system_prompt"], 'category="system_prompt"'),
+        tokens("Tools", CATEGORY_COLOURS["tools"], 'kind="used"', 'category=~".*tools"'),
+        tokens("Deferred tools, not sent", "gray", 'kind="deferred"'),
+    )
 
 
 def spread() -> AnyPanel:
@@ -190,20 +192,18 @@ def spread() -> AnyPanel:
 
 def trouble() -> list[AnyPanel]:
     cuts = [
-        query(f"3600 * {rate(calls(f'context_{name}_total'), 'agent')}", f"{{{{agent}}}}: {name}")
+        query(f"$__interval_ms / 1000 * {rate(calls(f'context_{name}_total'), 'agent')} > 0", f"{{{{agent}}}}: {name}")
         for name in ("truncations", "compactions")
     ]
     latency = f"histogram_quantile(0.95, {rate(calls('model_call_duration_seconds_bucket'), 'le, backend')})"
     everything = rate(calls("model_calls_total"), "backend")
     failed = rate(calls("model_calls_total", 'outcome=~"error|overflow"'), "backend")
+    about = "A truncation loses input without the agent knowing. A compaction is deliberate."
+    events = stacked(graph("Truncations and compactions", about, "short", "None in this range", *cuts))
+    for letter, shade in {"A": "red", "B": "blue"}.items():
+        events.override_by_query(letter, settings(color={"mode": "shades", "fixedColor": shade}))
     return [
-        graph(
-            "Truncations and compactions, per hour",
-            "A truncation loses input without the agent knowing. A compaction is deliberate.",
-            "short",
-            "None in this range",
-            *cuts,
-        ),
+        events.draw_style(GraphDrawStyle.BARS).decimals(0).axis_soft_max(4),
         graph(
             "Latency, 95th percentile",
             "From a request to the end of its reply.",
@@ -226,26 +226,17 @@ def dashboard() -> Dashboard:
     history = graph(
         "Fill", "The fullest recent snapshot. Ten minutes above the line is a warning.", SHARE, NO_WINDOW, fill
     )
-    every_call = "Tokens that each agent sends with every call."
     return board(
         "agentfuel-context",
         "Context windows",
         "How full the context windows of LLM agents are, and what fills them.",
         "context_used_tokens",
         *headlines(),
-        windows().span(14).height(8),
-        ruled(history, {0.9: "red"}).axis_soft_max(1).span(10).height(8),
+        windows().span(15).height(8),
+        ruled(history, {0.9: "red"}).axis_soft_max(1).max_data_points(240).span(9).height(8),
         "What fills them",
-        *categories(),
-        per_agent("System prompts", every_call, NO_CALLS, "system_prompt", 'category="system_prompt"'),
-        per_agent("Tool definitions", every_call, NO_CALLS, "tools", 'kind="used"', 'category=~".*tools"'),
-        per_agent(
-            "Deferred tools",
-            "Tokens of tools that the model can load on demand. They take no room until it does.",
-            "None deferred",
-            "free_space",
-            'kind="deferred"',
-        ),
+        categories().span(24).height(9),
+        overhead().span(24).height(8),
         "What it does to calls",
-        *(panel.span(12).height(7) for panel in (spread(), *trouble())),
+        *(panel.max_data_points(60).span(12).height(7) for panel in (spread(), *trouble())),
     )

@@ -11,7 +11,7 @@ from grafana.panels import (
     TOKENS,
     AnyPanel,
     Steps,
-    bars,
+    bar,
     board,
     calls,
     colour,
@@ -99,8 +99,8 @@ def alerts() -> AnyPanel:
             "Firing alerts",
             "Every agentfuel alert, whatever the filters. Needs the rules that `agentfuel export` writes.",
             "No alert is firing",
-            {"severity": 90, "alert": 190, "about": 150},
-            column("For", f"{firing} or {hint}", DURATION, 90, decimals=0),
+            {"severity": 100, "alert": 0, "about": 0},
+            column("For", f"{firing} or {hint}", "dtdurations", 105, decimals=0),
         )
         .override_by_name("Severity", settings(mappings=severities, custom_cellOptions={"type": "color-text"}))
         .sort_by([common.TableSortByFieldState().display_name("Severity")])
@@ -113,7 +113,7 @@ def spenders() -> AnyPanel:
         "Spending now",
         "Who spends the most, at the rate of the last five minutes. The totals are from the ledger.",
         "Nothing is spent this month",
-        {"agent": 100, "team": 90, "model": 150},
+        {"agent": 0, "team": 110, "model": 0},
         column("Per hour", f"3600 * {rate(COST, who, '5m')} or 0 * {ledger('month', who)}", DOLLARS, 100, decimals=2),
         column("Today", ledger("day", who), DOLLARS, 90, decimals=2),
         column("This month", ledger("month", who), DOLLARS, 110, decimals=2),
@@ -137,12 +137,10 @@ def budgets() -> list[AnyPanel]:
         "for the period's end, and needs the rules that `agentfuel export` writes. Of the filters, only job and "
         "instance apply.",
         "No budget is configured",
-        {"budget": 170, "period": 70},
-        column(
-            "Used", f"{spent} / {limit}", SHARE, 170, {None: "green", 0.8: "orange", 1: "red"}, bar=True, decimals=0
-        ),
-        column("Spent", spent, DOLLARS, 85, decimals=2),
-        column("Limit", limit, DOLLARS, 85, decimals=2),
+        {"budget": 0, "period": 70},
+        bar("Used", f"{spent} / {limit}", SHARE, {None: "green", 0.8: "orange", 1: "red"}, max=1, decimals=0),
+        column("Spent", spent, DOLLARS, 95, decimals=2),
+        column("Limit", limit, DOLLARS, 95, decimals=2),
         column(
             "Forecast",
             f"budget:agentfuel_forecast_usd:sum / {limit} or {otherwise}",
@@ -157,12 +155,12 @@ def budgets() -> list[AnyPanel]:
             "Runs out in",
             runs_out,
             DURATION,
-            105,
+            100,
             {None: "red", 4 * 3600: "orange"},
-            decimals=0,
+            decimals=1,
             mappings=words({-1: ("lasts", "green"), 0: ("spent", "red")}),
         ),
-        column("Resets in", f"{end} - time()", DURATION, 95, decimals=0),
+        column("Resets in", f"{end} - time()", DURATION, 95, decimals=1),
     )
     burn = graph(
         "Burn against the allowed pace",
@@ -173,9 +171,9 @@ def budgets() -> list[AnyPanel]:
         query(f"{rate(charges, BUDGET)} / {pace} > 0", "{{budget}}"),
     )
     # A runaway burns at 100, and would flatten everything near 1 on a linear axis.
-    logarithmic = common.ScaleDistributionConfig().type(ScaleDistribution.LOG).log(10)
-    burn.scale_distribution(logarithmic).min(0.1).axis_soft_max(20)
-    return [table.span(16).height(8), ruled(burn, {1: "green", 6: "orange", 14.4: "red"}).span(8).height(8)]
+    logarithmic = common.ScaleDistributionConfig().type(ScaleDistribution.SYMLOG).log(10).linear_threshold(1)
+    burn.scale_distribution(logarithmic).axis_soft_max(20)
+    return [table.span(17).height(8), ruled(burn, {1: "green", 6: "orange", 14.4: "red"}).span(7).height(8)]
 
 
 def spend_by(label: str) -> AnyPanel:
@@ -207,7 +205,7 @@ def tokens() -> list[AnyPanel]:
     hit_rate = f"{rate(calls('cache_read_tokens_total'), 'agent')} / ({rate(calls('input_tokens_total'), 'agent')} > 0)"
     about = "Cache reads over all input. A fall makes the same work dearer."
     hits = graph("Cache hit rate", about, SHARE, NO_CALLS, query(hit_rate, "{{agent}}")).max(1)
-    return [stacked(volume).span(6).height(8), hits.span(6).height(8)]
+    return [stacked(volume).span(7).height(8), hits.span(7).height(8)]
 
 
 def runs() -> AnyPanel:
@@ -215,12 +213,21 @@ def runs() -> AnyPanel:
     cost, made, prompt = (
         f"max by (agent) ({calls(f'run_{name}')} {costliest})" for name in ("cost_usd", "model_calls", "input_tokens")
     )
+    unpriced = f"({cost} == 0) - 1 and {rate(calls('unpriced_calls_total'), 'agent', '1h')} > 0"
     return rows(
         "Costliest runs",
         "Each agent's costliest run, live or just finished, and how many of its runs are live.",
         "No recent runs",
-        {"agent": 110},
-        column("Cost", cost, DOLLARS, 90, {None: "text", 10: "red"}, decimals=2),
+        {"agent": 0},
+        column(
+            "Cost",
+            f"{unpriced} or {cost}",
+            DOLLARS,
+            90,
+            {None: "text", 10: "red"},
+            decimals=2,
+            mappings=words({-1: ("unpriced", "orange")}),
+        ),
         column("Model calls", made, TOKENS, 110, {None: "text", 200: "red"}),
         column("Input tokens", prompt, TOKENS, 120),
         column("Live runs", f"sum by (agent) ({calls('runs_active')})", TOKENS, 100),
@@ -265,7 +272,7 @@ def health() -> list[AnyPanel]:
 
 
 def dashboard() -> Dashboard:
-    month = query(f"sort_desc({ledger('month', 'team')})", "{{team}}")
+    month = bar("Spent", ledger("month", "team"), DOLLARS, {None: "blue"}, decimals=2)
     return board(
         "agentfuel-cost",
         "Cost and budgets",
@@ -277,11 +284,11 @@ def dashboard() -> Dashboard:
         spenders().span(14).height(8),
         "Where the money goes",
         spend_by("agent").span(16),
-        bars("This month by team", "Exact, from the ledger.", month, DOLLARS, "No spend").decimals(2).span(8).height(8),
+        rows("This month by team", "Exact, from the ledger.", "No spend", {"team": 140}, month).span(8).height(8),
         *(spend_by(label).span(8) for label in ("team", "backend", "model")),
         "Tokens and runs",
         *tokens(),
-        runs().span(12).height(8),
+        runs().span(10).height(8),
         "The exporter",
         *health(),
     )

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from grafana_foundation_sdk.builders import bargauge, common, dashboard, prometheus, stat, table, timeseries
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, table, timeseries
 from grafana_foundation_sdk.models import common as style
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-Panel = TypeVar("Panel", stat.Panel, table.Panel, timeseries.Panel, bargauge.Panel)
-AnyPanel = stat.Panel | table.Panel | timeseries.Panel | bargauge.Panel
+Panel = TypeVar("Panel", stat.Panel, table.Panel, timeseries.Panel)
+AnyPanel = stat.Panel | table.Panel | timeseries.Panel
 Steps = dict[float | None, str]
 """Colours by the value from which they apply. None is the lowest."""
 
-DOLLARS, SHARE, TOKENS, DURATION = "currencyUSD", "percentunit", "locale", "s"
+# Grafana's own dollar unit would show an exact $1,784.12 as $1.78K.
+DOLLARS, SHARE, TOKENS, DURATION = "prefix:$", "percentunit", "locale", "s"
 NEUTRAL: Steps = {None: "text"}
 
 _SOURCE = style.DataSourceRef(type_val="prometheus", uid="${datasource}")
@@ -92,27 +93,6 @@ def figure(title: str, about: str, expression: str, unit: str, empty: str, steps
     )
 
 
-def bars(
-    title: str, about: str, target: prometheus.Dataquery, unit: str, empty: str, shade: str = "blue"
-) -> bargauge.Panel:
-    """A bar for each series' present value."""
-    return (
-        _panel(bargauge.Panel(), title, about, empty, [target.instant()])
-        .unit(unit)
-        .min(0)
-        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.FIXED).fixed_color(shade))
-        .orientation(style.VizOrientation.HORIZONTAL)
-        .display_mode(style.BarGaugeDisplayMode.BASIC)
-        .value_mode(style.BarGaugeValueMode.TEXT)
-        .name_placement(style.BarGaugeNamePlacement.LEFT)
-        .sizing(style.BarGaugeSizing.MANUAL)
-        .min_viz_height(16)
-        .max_viz_height(32)
-        .text(common.VizTextDisplayOptions().title_size(14).value_size(14))
-        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
-    )
-
-
 def graph(title: str, about: str, unit: str, empty: str, *queries: prometheus.Dataquery) -> timeseries.Panel:
     """Lines over time."""
     legend = common.VizLegendOptions().show_legend(True).display_mode(style.LegendDisplayMode.LIST)
@@ -122,7 +102,7 @@ def graph(title: str, about: str, unit: str, empty: str, *queries: prometheus.Da
         .unit(unit)
         .min(0)
         # Model calls are few and far between. At a step of one scrape, a day's graph is all spikes.
-        .max_data_points(180)
+        .max_data_points(120)
         .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
         .line_width(2)
         .show_points(style.VisibilityMode.NEVER)
@@ -132,7 +112,8 @@ def graph(title: str, about: str, unit: str, empty: str, *queries: prometheus.Da
 
 
 def stacked(panel: timeseries.Panel) -> timeseries.Panel:
-    return panel.stacking(common.StackingConfig().mode(style.StackingMode.NORMAL)).fill_opacity(55).line_width(1)
+    # With lines, a thin series on top would outline the whole stack in its own colour.
+    return panel.stacking(common.StackingConfig().mode(style.StackingMode.NORMAL)).fill_opacity(80).line_width(0)
 
 
 def ruled(panel: timeseries.Panel, steps: Steps) -> timeseries.Panel:
@@ -149,21 +130,28 @@ class Column(NamedTuple):
     override: list[model.DynamicConfigValue]
 
 
-def column(
-    title: str, expression: str, unit: str, width: int, steps: Steps = NEUTRAL, *, bar: bool = False, **more: Any
-) -> Column:
-    """`width` is the least, in pixels. A bar is drawn from 0 to 1."""
-    cell = {"type": "gauge", "mode": "basic", "valueDisplayMode": "text"} if bar else {"type": "color-text"}
-    more |= {"min": 0, "max": 1} if bar else {}
-    levels = _thresholds(steps).build()
-    override = settings(unit=unit, thresholds=levels, custom_cellOptions=cell, custom_minWidth=width, **more)
-    return Column(title, expression, override)
+def column(title: str, expression: str, unit: str, width: int, steps: Steps = NEUTRAL, **more: Any) -> Column:
+    """Figures, in a column `width` pixels wide."""
+    cell, levels = {"type": "color-text"}, _thresholds(steps).build()
+    return Column(
+        title, expression, settings(unit=unit, thresholds=levels, custom_cellOptions=cell, custom_width=width, **more)
+    )
+
+
+def bar(title: str, expression: str, unit: str, steps: Steps, **more: Any) -> Column:
+    """Bars from 0 to `max`, or else to the largest value. They share the width that is left with the labels."""
+    cell, levels = {"type": "gauge", "mode": "basic", "valueDisplayMode": "text"}, _thresholds(steps).build()
+    return Column(
+        title,
+        expression,
+        settings(unit=unit, thresholds=levels, custom_cellOptions=cell, min=0, fieldMinMax=True, **more),
+    )
 
 
 def rows(title: str, about: str, empty: str, labels: dict[str, int], *columns: Column) -> table.Panel:
-    """A row for each set of `labels` (given with their least widths), highest first by the first of the `columns`."""
+    """A row for each set of `labels` (with widths in pixels, or 0 to stretch), highest first by the first column."""
     queries = [query(each.expression).instant().format(PromQueryFormat.TABLE) for each in columns]
-    panel = _panel(table.Panel(), title, about, empty, queries).cell_height(style.TableCellHeight.SM)
+    panel = _panel(table.Panel(), title, about, empty, queries).cell_height(style.TableCellHeight.SM).min_width(80)
     names = {label: label.capitalize() for label in labels}
     # Grafana leaves the query's letter out of the name when only one query answers.
     names["Value"] = columns[0].title
@@ -174,7 +162,7 @@ def rows(title: str, about: str, empty: str, labels: dict[str, int], *columns: C
     panel.with_transformation(model.DataTransformerConfig(id_val="organize", options=arrange))
     # A cell without a value would otherwise show the text meant for an empty table.
     for label, width in labels.items():
-        panel.override_by_name(names[label], settings(custom_minWidth=width, noValue="-"))
+        panel.override_by_name(names[label], settings(noValue="-", **({"custom_width": width} if width else {})))
     for each in columns:
         panel.override_by_name(each.title, [*settings(noValue="-"), *each.override])
     return panel.sort_by([common.TableSortByFieldState().display_name(columns[0].title).desc(True)])

@@ -71,7 +71,7 @@ def test_a_terminal_gets_a_live_view_and_its_cursor_back(tmp_path):
     with subprocess.Popen(command, env=clean_env(tmp_path, TERM="xterm"), stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         shown = b""
-        with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        with suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
             while chunk := terminal.read(65536):
                 shown += chunk
                 if shown.count(b"Context window") > 1 and "█".encode() in shown:

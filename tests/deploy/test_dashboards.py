@@ -27,7 +27,7 @@ CONFIG = (ROOT / "deploy/sidecar/agentfuel.yml").read_text().replace("labels: [t
 
 
 def filled_in(expression, **chosen):
-    values = {"__rate_interval": "1m", "__range": "5m", **chosen}
+    values = {"__rate_interval": "1m", "__interval_ms": "15000", "__range": "5m", **chosen}
     return re.sub(r"\$([a-z_]+)", lambda found: values.get(found[1], ".*"), expression)
 
 

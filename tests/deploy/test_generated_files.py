@@ -52,5 +52,5 @@ def test_a_dashboard_works_wherever_it_is_imported(path):
 
 def test_the_runbook_names_only_panels_and_columns_that_exist():
     budgets = (ROOT / "docs/alerts.md").read_text().partition("## Budgets")[2].partition("## Agents")[0]
-    quoted = set(re.findall(r'"[A-Z][a-z ]+"', budgets))
+    quoted = set(re.findall(r'"[A-Z][a-z, ]+"', budgets))
     assert quoted and all(title in (ROOT / "grafana/dashboards/cost.json").read_text() for title in quoted)

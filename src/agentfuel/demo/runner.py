@@ -11,8 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
+from rich.text import Text
 
 import agentfuel
 from agentfuel.config import load_config
@@ -46,10 +47,10 @@ def run(listen: str | None, url: str | None, model: str | None, duration_seconds
         console.print("Its ledger is temporary." if sidecar else "It stays in this sidecar's ledger.", end=" ")
         console.print(f"Ctrl-C stops it.\nMetrics: {address}/metrics\nStatus:  {address}/\n")
 
-        with _display(console, sidecar) as (show, every_seconds):
+        with _display(console, sidecar, model or "Simulated traffic") as (show, every_seconds):
             jobs = [real.converse(model, speed)] if model else [agent() for agent in Scenario(speed).agents()]
             asyncio.run(_first_of([*jobs, _repeat(show, every_seconds), _until(stop)], duration_seconds))
-            if not agentfuel.flush(2 if stop.is_set() else 10) and url:
+            if not agentfuel.flush(2 if stop.is_set() else 5) and url:
                 raise ConfigError(f"{address} or the OTLP endpoint did not answer; check --url and AGENTFUEL_TOKEN")
             show()
 
@@ -92,13 +93,15 @@ def _sidecar(folder: Path, listen: str | None, console: Console) -> Iterator[Sid
 
 
 @contextmanager
-def _display(console: Console, sidecar: Sidecar | None) -> Iterator[tuple[Callable[[], object], float]]:
+def _display(console: Console, sidecar: Sidecar | None, title: str) -> Iterator[tuple[Callable[[], object], float]]:
     """A function that shows the present state, and the seconds between its calls."""
     if sidecar is None:
         yield lambda: None, _LOG_EVERY_SECONDS
     elif console.is_interactive:
+        # Said again, because the view pushes the first lines out of a small terminal.
+        heading = Text(f"{title}, at {sidecar.url}/metrics", "dim")
         with Live(console=console, auto_refresh=False) as live:
-            yield lambda: live.update(view.screen(sidecar.engine.overview()), refresh=True), 0.5
+            yield lambda: live.update(Group(heading, view.screen(sidecar.engine.overview())), refresh=True), 0.5
     else:
         yield lambda: console.print(view.line(sidecar.engine.overview())), _LOG_EVERY_SECONDS
         console.print("", view.screen(sidecar.engine.overview()))

@@ -46,7 +46,8 @@ def read_document(name: str, tokens: int) -> str:
 def compact(ctx: Context) -> str:
     """Replace the conversation so far with a summary."""
     first = next(index for index, message in enumerate(ctx.messages) if message["role"] == "user")
-    ctx.messages[first:-1] = [{"role": "user", "content": f"Summary of the conversation so far: {_text(9000)}"}]
+    summary = f"Summary of the conversation so far: {_text(9000)} It took {ctx.usage.input_tokens} tokens."
+    ctx.messages[first:-1] = [{"role": "user", "content": summary}]
     return "Compacted."
 
 
@@ -106,7 +107,7 @@ class Scenario:
             tokens = 700 + _transcript_tokens(ctx)
             cached, sent = sent if sent < tokens else 0, tokens
             calls = [ToolCall("compact", {})] if tokens > 178_000 else _read(ctx, self._random.randint(1500, 4500))
-            text, calls = (None, calls) if ctx.step < 150 else ("Report written.", [])
+            text, calls = ("Report written.", []) if ctx.step > 80 and not cached else (None, calls)
             return Turn(text, calls, tokens, 300, cache_read_tokens=cached, cache_write_tokens=tokens - cached)
 
         agent = Agent(
@@ -114,7 +115,7 @@ class Scenario:
             model=ScriptedModel(script, model="claude-haiku-4-5", provider="anthropic"),
             instructions=_text(6000),
             tools=[read_document, compact],
-            max_turns=151,
+            max_turns=200,
             labels={"team": "search"},
         )
         await self._repeat(agent, 3)
@@ -133,21 +134,26 @@ class Scenario:
     async def coder(self) -> NoReturn:
         """A loop that is not ours, which reports its own usage and measured categories as Claude Code does."""
         model, window, buffer = "claude-sonnet-4-5", 200_000, 33_000
-        fixed = {"System prompt": 6200, "System tools": 14800, "MCP tools": 21500, "Memory files": 5400, "Skills": 3100}
+        fixed = {"System prompt": 6200, "System tools": 14800, "MCP tools": 21500, "Memory files": 5400}
+        fixed |= {"Skills": 3100, "Custom agents": 1800}
+        overhead = sum(fixed.values())
+
+        def report(total: int) -> ContextUsage:
+            rows = {**fixed, "Messages": total - overhead, "Autocompact buffer": buffer}
+            rows["Free space"] = window - buffer - total
+            categories = [ContextCategory(name, tokens) for name, tokens in rows.items()]
+            categories.append(ContextCategory("MCP tools (deferred)", 38_400, deferred=True))
+            return ContextUsage("anthropic", model, total, window, categories, measured=True)
+
         while True:
             with track("coder", labels={"team": "platform"}) as run:
-                total = sum(fixed.values()) + 35_000
-                while total < window - buffer:
-                    rows = {**fixed, "Messages": total - sum(fixed.values()), "Autocompact buffer": buffer}
-                    rows["Free space"] = window - buffer - total
-                    categories = [ContextCategory(name, tokens) for name, tokens in rows.items()]
-                    categories.append(ContextCategory("MCP tools (deferred)", 38_400, deferred=True))
-                    run.record(ContextUsage("anthropic", model, total, window, categories, measured=True))
-                    new = self._random.randint(500, 2500)
+                total = compacted = overhead + 15_000
+                while (total := total + (new := self._random.randint(500, 2500))) < window - buffer:
                     call = Usage(total, 400, model_calls=1, cache_read_tokens=total - new, cache_write_tokens=new)
                     run.record(call, backend="anthropic", model=model)
-                    total += new
+                    run.record(report(total))
                     await self._wait(10)
+                run.record(report(compacted))
 
     async def summarizer(self) -> NoReturn:
         """A free local model. Its server cuts a prompt that is too long to the window, and says nothing."""
@@ -158,7 +164,7 @@ class Scenario:
             tokens = min(window, 100 + _transcript_tokens(ctx))
             if ctx.step:
                 return Turn("Orders are up.", input_tokens=tokens, output_tokens=220)
-            size = 12_000 if next(documents) % 12 == 0 else self._random.randint(1500, 4000)
+            size = 12_000 if next(documents) % 300 == 6 else self._random.randint(500, 2000)
             return Turn(None, _read(ctx, size), input_tokens=tokens, output_tokens=30)
 
         agent = Agent(
@@ -176,7 +182,7 @@ class Scenario:
 
         async def script(ctx: Context) -> Turn:
             await self._wait(1.5)
-            return Turn(None, _read(ctx, 60 if ctx.step else 45_000), output_tokens=250)
+            return Turn(None, _read(ctx, 60 if ctx.step else 62_000), output_tokens=250)
 
         agent = Agent(
             "migrator",

@@ -7,9 +7,11 @@ from rich.table import Table
 from rich.text import Text
 
 from agentfuel.engine.overview import Overview
-from agentfuel.sidecar.status import category_colour, dollars, level, segments, used
+from agentfuel.sidecar.status import category_colour, dollars, fullest_first, level, segments, used
 
 _BAR_CELLS = 24
+# With this many, the view fits a terminal of 80 by 24.
+_BUDGETS_SHOWN = 4
 
 
 def _bar(parts: Iterable[tuple[float, str]]) -> Text:
@@ -36,7 +38,7 @@ def screen(overview: Overview) -> Group:
         spend.add_row(*names, f"{usage.model_calls:,}", f"{usage.input_tokens + usage.output_tokens:,}", cost)
 
     budgets = _table("Budget", "", "Used", "Spent", "Limit", numbers_from=2)
-    for budget in overview.budgets:
+    for budget in fullest_first(overview.budgets)[:_BUDGETS_SHOWN]:
         share, limit = used(budget) or 0, f"${budget.limit_usd:,.0f} a {budget.period}"
         bar = _bar([(share, level(share))])
         budgets.add_row(Text(budget.name), bar, f"{share:.1%}", dollars(budget.spent_usd), limit)
@@ -58,6 +60,6 @@ def screen(overview: Overview) -> Group:
 def line(overview: Overview) -> str:
     calls = sum(row.usage.model_calls for row in overview.spend)
     parts = [f"{calls:,} calls", f"{dollars(sum(row.usage.total_cost_usd for row in overview.spend))} spent"]
-    if budget := max(overview.budgets, key=lambda each: used(each) or 0, default=None):
+    for budget in fullest_first(overview.budgets)[:1]:
         parts.append(f"fullest budget {budget.name} at {used(budget) or 0:.1%}")
     return ", ".join(parts)

@@ -19,18 +19,15 @@ CATEGORY_COLOURS = {
     "memory_files": "#FF9830",
     "skills": "#E0C93A",
     "messages": "#3DB8A5",
-    "autocompact_buffer": "#6E7380",
-    "free_space": "#9AA0AC",
 }
 """One colour for each category on the page, in the terminal and on the dashboards. Each shows on light and dark."""
 
-_OTHER_CATEGORY = "#8FA83B"
+_OTHER_CATEGORY, _BUFFER = "#8FA83B", "#6E7380"
 _MAX_ROWS = 50
 
 
 def category_colour(category: ContextCategory) -> str:
-    name = "autocompact_buffer" if category.kind == "buffer" else snake_case(category.name)
-    return CATEGORY_COLOURS.get(name, _OTHER_CATEGORY)
+    return _BUFFER if category.kind == "buffer" else CATEGORY_COLOURS.get(snake_case(category.name), _OTHER_CATEGORY)
 
 
 def segments(snapshot: ContextUsage) -> list[tuple[ContextCategory, float]]:
@@ -53,6 +50,10 @@ def used(budget: BudgetRow) -> float | None:
     if budget.spent_usd is None:
         return None
     return budget.spent_usd / budget.limit_usd if budget.limit_usd else 1.0
+
+
+def fullest_first(budgets: Iterable[BudgetRow]) -> list[BudgetRow]:
+    return sorted(budgets, key=lambda budget: -(used(budget) or 0))
 
 
 def level(share: float | None) -> str:
@@ -91,5 +92,5 @@ _page = _environment.from_string(files(__package__).joinpath("status.html").read
 
 def render(overview: Overview) -> str:
     # A budget for each value of a label can have thousands of accounts. The fullest must be among those shown.
-    budgets = sorted(overview.budgets, key=lambda budget: -(used(budget) or 0))
+    budgets = fullest_first(overview.budgets)
     return _page.render(view=overview, budgets=budgets, now=datetime.now(UTC).timestamp(), most=_MAX_ROWS)
