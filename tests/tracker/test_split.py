@@ -109,6 +109,23 @@ def test_the_pin_comes_from_the_smallest_total(tracker):
     assert (again.system, again.tools) == (exact.system, exact.tools)
 
 
+def test_a_models_tokenizer_and_template_are_learnt_from_its_other_prompts(tracker):
+    def error(tracker, words, copies):
+        system = say("system", "Заказ отправлен из магазина. " * words)
+        request = {"messages": [system, USER], "tools": TOOLS * copies}
+        return abs(split(tracker, request, 9 * words + 300 * copies + tokens(USER)).system - 9 * words)
+
+    for words, copies in (20, 3), (200, 0), (50, 1):
+        error(tracker, words, copies)
+    assert error(tracker, 100, 5) < error(ContextTracker(), 100, 5) / 2
+
+
+def test_what_was_learnt_is_dropped_when_a_name_comes_to_mean_another_model(tracker):
+    for seed in range(20):
+        with_tools(tracker, [say("system", prose(20 * seed + 20)), USER], tool_tokens=130)
+    assert with_tools(tracker, [SYSTEM, USER], TOOLS * 2, 960).tools == pytest.approx(960, rel=0.05)
+
+
 def test_models_do_not_share_a_pin(tracker):
     with_tools(tracker, [SYSTEM, USER], tool_tokens=130, model="compact")
     assert with_tools(tracker, [SYSTEM, USER], tool_tokens=480, model="wordy").tools == pytest.approx(480, abs=25)
@@ -225,7 +242,7 @@ def test_a_snapshot_says_what_is_wrong_with_its_input(tracker):
 
 def test_threads_get_the_answers_that_each_would_get_alone(tracker):
     def converse(tracker, seed):
-        return [with_tools(tracker, [say("system", prose(99, seed)), *turns(count, seed)]) for count in range(1, 15)]
+        return [with_tools(tracker, [SYSTEM, *turns(count, seed)], model=f"m{seed}") for count in range(1, 15)]
 
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(converse, [tracker] * 16, range(16)))

@@ -49,7 +49,7 @@ class Call(msgspec.Struct, gc=False):
     total: int = 0
 
     def add(self, messages: Sequence[Raw]) -> None:
-        content, style = read_content(b",".join(messages)), self.preamble.style
+        content, style = read_content(b",".join(messages)), self.preamble.model.style
         size = size_of_content(content, style)
         self.count += len(messages)
         self.messages += size
@@ -76,7 +76,8 @@ class Call(msgspec.Struct, gc=False):
 
     def pin(self, total: int, earlier: "Call | None") -> Pin:
         preamble = self.preamble
-        if preamble.pin or not (earlier and earlier.total and earlier.preamble.pin):
+        # The same messages under another system prompt are another agent's, and not a next turn.
+        if preamble.pin or not (earlier and earlier.total and earlier.preamble.pin and earlier.count < self.count):
             return preamble.first_pin(total, self.messages + Size(self.asides))
         # The messages of the earlier call are known by now, and only those added since are in doubt.
         tokens = self.expected(earlier) - sum(preamble.expected())

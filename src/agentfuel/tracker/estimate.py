@@ -121,4 +121,5 @@ def size_of_tools(tools: bytes, style: Style) -> Size:
         return NOTHING
     json = size_of_text(text)
     # The most compact templates write a tool as a TypeScript signature, in about half the tokens of its JSON.
-    return Size(style.preamble + style.tools * json.tokens + _HOSTED_TOOL * hosted, 0.6 * json.least)
+    unseen = _HOSTED_TOOL * hosted
+    return Size(style.preamble + style.tools * json.tokens + unseen, 0.6 * json.least, unseen=unseen)
