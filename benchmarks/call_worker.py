@@ -7,11 +7,10 @@ flush at the end of a round, is all charged to the instrumented ones.
 import asyncio
 import gc
 import importlib
-import inspect
 import json
 import sys
 import time
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import entry_points
 
 import traffic
@@ -30,6 +29,15 @@ if ours:
     )
     assert agentfuel.flush(60)
 else:
+    from openai import OpenAI
+    from openai.resources.chat import Completions
+    from opentelemetry import metrics
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+    metrics.set_meter_provider(MeterProvider([InMemoryMetricReader()]))
+    # Each peer patches one of these for the whole process.
+    bare_create, bare_request = Completions.create, OpenAI.request
     for entry in entry_points(group="opentelemetry_instrumentor"):
         entry.load()().instrument()
 
@@ -56,7 +64,10 @@ def method(sdk, is_async, instrumented):
     create = (
         client.chat if sdk == "ollama" else (client.chat.completions if sdk == "openai" else client.messages).create
     )
-    return create if ours or instrumented else create.__wrapped__
+    if ours or instrumented:
+        return create
+    client.request = partial(bare_request, client)
+    return partial(bare_create, client.chat.completions)
 
 
 @cache
@@ -64,11 +75,11 @@ def methods(sdk, is_async):
     return method(sdk, is_async, False), method(sdk, is_async, True)
 
 
-async def timed(create, request):
+async def timed(create, request, is_async):
     started = time.thread_time()
     result = create(**request)
-    result = await result if inspect.isawaitable(result) else result
-    if hasattr(result, "__aiter__"):
+    result = await result if is_async else result
+    if is_async and request["stream"]:
         async for _ in result:
             pass
     elif request["stream"]:
@@ -91,7 +102,7 @@ async def one_round(sdk, is_async, size, calls):
         if size == "growing":
             request["messages"] = body["messages"][: kept + 1]
         canned[:] = traffic.reply(sdk, len(json.dumps(request)) // 4, request["stream"])
-        seconds = {which: await timed(pair[which], request) for which in (call % 2, 1 - call % 2)}
+        seconds = {which: await timed(pair[which], request, is_async) for which in (call % 2, 1 - call % 2)}
         differences.append(seconds[1] - seconds[0])
     flushing = time.thread_time()
     assert not ours or agentfuel.flush(60)

@@ -11,7 +11,8 @@ MILLION_CALLS = """
 import resource, sys, agentfuel, httpx2
 agentfuel.setup(sys.argv[1])
 usage = b'{"usage": {"prompt_tokens": 30, "completion_tokens": 5}}'
-client = agentfuel.instrument(httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, content=usage))))
+transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=usage))
+client = agentfuel.instrument(httpx2.Client(transport=transport))
 url = httpx2.URL("https://api.openai.com/v1/chat/completions")
 for run in range(1, 100_001):
     with agentfuel.track("agent", labels={"user": run}):

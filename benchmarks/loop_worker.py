@@ -1,4 +1,4 @@
-"""One contestant of the loop benchmark: `loop_worker.py peer` or `loop_worker.py URL`. Each turn but the last calls a tool."""
+"""One contestant of the loop benchmark: `loop_worker.py peer` or `loop_worker.py URL`."""
 
 import asyncio
 import sys

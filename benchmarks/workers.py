@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -55,9 +56,12 @@ def answer(measure):
 def sidecar():
     """Yield the URL of a sidecar that enforces a budget, so that the application checks one at every call."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    with process(BIN / "agentfuel", "serve", "--listen", address, "--config", HERE / "agentfuel.yml"):
-        yield f"http://{address}"
+        address = probe.getsockname()
+    listen = f"127.0.0.1:{address[1]}"
+    with process(BIN / "agentfuel", "serve", "--listen", listen, "--config", HERE / "agentfuel.yml"):
+        while socket.socket().connect_ex(address):
+            time.sleep(0.1)
+        yield f"http://{listen}"
 
 
 def counted_spans():

@@ -47,7 +47,8 @@ from opentelemetry.sdk.trace import TracerProvider, export
 agentfuel.setup()
 agent.run("Hi.")
 theirs = TracerProvider()
-theirs.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter(formatter=lambda s: f"theirs {{s.name}},")))
+console = export.ConsoleSpanExporter(formatter=lambda span: f"theirs {{span.name}},")
+theirs.add_span_processor(export.SimpleSpanProcessor(console))
 trace.set_tracer_provider(theirs)
 agent.run("Hi.")
 """

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+from itertools import pairwise
 
 import anthropic
 import httpx2
@@ -114,7 +115,7 @@ def test_our_usage_chunk_is_hidden_wherever_the_network_cuts_the_stream(cuts, ne
     usage = event({"choices": [], "usage": {"prompt_tokens": 1000, "completion_tokens": 50}})
     done = f"data: [DONE]{newline * 2}".encode()
     body, edges = b"".join([*words, usage, done]), [0, *sorted(cuts), None]
-    pieces = (body[start:end] for start, end in zip(edges, edges[1:], strict=False))
+    pieces = (body[start:end] for start, end in pairwise(edges))
     response = httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=pieces)
     client = agentfuel.instrument(httpx2.Client(transport=httpx2.MockTransport(lambda _: response)))
     url = "https://api.openai.com/v1/chat/completions"

@@ -126,14 +126,21 @@ def test_any_request_and_reply_pass_without_a_fault(path, request, reply):
     assert not faults
 
 
-@pytest.mark.parametrize("sdk", [openai.OpenAI, anthropic.Anthropic])
-def test_a_spent_limit_raises_before_the_call_and_the_sdk_does_not_retry(models, sdk, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("the SDK is retrying"))
-    client = agentfuel.instrument(sdk(api_key="k", base_url=models.url + ("/v1" if sdk is openai.OpenAI else "")))
-    create = client.chat.completions.create if sdk is openai.OpenAI else client.messages.create
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("sdk", [openai.OpenAI, openai.AsyncOpenAI, anthropic.Anthropic, anthropic.AsyncAnthropic])
+def test_a_spent_limit_raises_before_the_call_and_the_sdk_does_not_retry(models, sdk, stream, monkeypatch):
+    monkeypatch.setattr(sdk, "_calculate_retry_timeout", lambda *_, **__: pytest.fail("the SDK is retrying"))
+    client = agentfuel.instrument(sdk(api_key="k", base_url=models.url + ("/v1" if "OpenAI" in sdk.__name__ else "")))
+    create = client.chat.completions.create if "OpenAI" in sdk.__name__ else client.messages.create
+
+    async def spend():
+        for streamed in False, False, stream:
+            result = create(model="gpt-4o", messages=[], max_tokens=9, stream=streamed)
+            if "Async" in sdk.__name__:
+                await result
+
     with pytest.raises(agentfuel.BudgetExceeded) as caught, agentfuel.track("capped", max_cost=0.004) as run:
-        while True:
-            create(model="gpt-4o", messages=[], max_tokens=9)
+        asyncio.run(spend())
     assert len(models.requests) == 2
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (copy.spent, copy.limit, copy.usage) == (pytest.approx(2 * GPT_4O_USD), 0.004, run.usage)

@@ -19,7 +19,7 @@ BATCH_RECORDS = 500
 BATCH_BYTES = 512 * 1024
 MAX_LOOSE_RECORDS = 10_000
 MAX_MEMORY_BYTES = 16 * 1024 * 1024
-HOLD_SECONDS = 0.6
+HOLD_SECONDS = 0.4
 
 Event = Literal["refused", "dropped", "fault"]
 encode_lines = msgspec.json.Encoder().encode_lines

@@ -13,11 +13,12 @@ from agentfuel.delivery.backlog import BATCH_BYTES, Backlog, encode_lines
 from agentfuel.delivery.link import Link
 from agentfuel.delivery.spool import Spool
 
-TICK_SECONDS = 0.2
+TICK_SECONDS = 0.5
 FIRST_FETCH_SECONDS = 1.0
 ENFORCED_POLL_SECONDS = 1.0
 IDLE_POLL_SECONDS = 30.0
 MAX_BACKOFF_SECONDS = 5.0
+_MOMENT_SECONDS = 0.2
 
 log = logging.getLogger("agentfuel")
 
@@ -48,24 +49,22 @@ class Outbox:
             threading.Thread(target=work, name=f"agentfuel{work.__name__}", daemon=True).start()
 
     def await_first_receipt(self) -> None:
-        if not self._tried:
-            _wait_until(lambda: self._tried, time.monotonic() + FIRST_FETCH_SECONDS)
-            self._tried = True
+        _wait_until(lambda: self._tried, time.monotonic() + FIRST_FETCH_SECONDS)
 
     def flush(self, timeout_seconds: float) -> bool:
         """Whether everything put so far, and everything in the spool, was acknowledged in time."""
         deadline = time.monotonic() + timeout_seconds
         while True:
             started = self._attempt(deadline)
-            if self._caught_up_at >= started or time.monotonic() + TICK_SECONDS >= deadline:
+            if self._caught_up_at >= started or time.monotonic() + _MOMENT_SECONDS >= deadline:
                 return self._caught_up_at >= started
-            time.sleep(TICK_SECONDS)
+            time.sleep(_MOMENT_SECONDS)
 
     def leave(self, timeout_seconds: float) -> None:
         """Try once to send what is left. Spool what was not taken, and from now on every record as it comes."""
         self._attempt(time.monotonic() + timeout_seconds)
         self.backlog.ending = True
-        self.backlog.tend(last=True, timeout_seconds=TICK_SECONDS)
+        self.backlog.tend(last=True, timeout_seconds=_MOMENT_SECONDS)
 
     def stop(self) -> None:
         self._stopped = True

@@ -24,7 +24,7 @@ def wait(call: Call, response_id: str) -> None:
 
 
 def waiting_for(request: "Request") -> Call | None:
-    return _waiting.get(request.url.path.rpartition("/responses/")[2]) if _waiting else None
+    return _waiting.get(request.url.path.rpartition("/responses/")[2]) if _waiting and request.method == "GET" else None
 
 
 def forget(response_id: str | None) -> Call | None:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from functools import cache
 from types import ModuleType
@@ -18,10 +18,33 @@ if TYPE_CHECKING:
     from httpx2 import Response
 
 
-class Body:
-    """A plain stream is read as it passes. Anything else is kept, and read at its end; the caller waits for neither."""
+def end_with_body(call: Call, status: int, content: bytes, error: Exception | None = None, whole: bool = True) -> None:
+    """End a call whose response is not a stream."""
+    if status >= 300:
+        return call.finish(None, "overflow" if is_overflow(content) else "error", str(status))
+    reply = call.place.format.read(content)
+    if reply.pending and reply.response_id:
+        return background.wait(call, reply.response_id)
+    return _end_with_reply(call, reply, error, whole)
 
-    def __init__(self, call: Call, status: int, *, streamed: bool, hide_usage: bool) -> None:
+
+def _end_with_reply(call: Call, reply: Reply, error: Exception | None, whole: bool) -> None:
+    if call.prompt.stored:
+        background.forget(reply.response_id)
+    if reply.failed:
+        billed = reply.input_tokens is not None or reply.generated_tokens
+        call.finish(reply if billed else None, "overflow" if reply.overflow else "error", "ApiError")
+    # SDKs close a stream at its last event, before the body's end.
+    elif whole or reply.finish_reasons or reply.final:
+        call.finish(reply)
+    else:
+        call.finish(reply, "error", type(error).__name__) if error else call.finish(reply, "cancelled")
+
+
+class Body:
+    """A body that is yet to be read. Chunks are handed on at once, and looked at later, many at a time."""
+
+    def __init__(self, call: Call, status: int, streamed: bool, hide_usage: bool) -> None:
         self._call, self._status, self._hide_usage = call, status, hide_usage
         self._reader = call.place.format.stream(hide_usage) if streamed else None
         self._chunks: list[bytes] = []
@@ -32,9 +55,7 @@ class Body:
         if self._hide_usage:
             response.headers.pop("content-length", None)
         if hasattr(response, "_content"):
-            passed = self.see(response.content) + self.rest()
-            if self._hide_usage:
-                response._content = passed
+            response._content = self.begin()(response.content) + self.rest()
             return self.end(whole=True)
         http = sys.modules[type(response).__module__.partition(".")[0]]
         chunks: Any = response.stream
@@ -48,58 +69,40 @@ class Body:
                 self._encoding = http, encoding
         response.stream = _stream_type(http, is_async)(self, response.stream, chunks)
         meter.open_calls[id(self)] = self.end
-        self._call.before_sdk_span_ends(self.end)
-        return None
+        return self._call.before_sdk_span_ends(self.end)
 
-    def see(self, chunk: bytes) -> bytes:
-        """Note a chunk, and give what the caller should get of it."""
-        if self._reader is not None:
-            if self._call.first_chunk_at is None:
-                self._call.first_chunk_at = time.perf_counter()
-            if self._encoding is None:
-                try:
-                    return self._reader.feed(chunk)
-                except Exception as error:
-                    meter.fault("reading a stream", error)
-                    return chunk
+    def begin(self) -> Callable[[bytes], bytes]:
+        """Note that the first chunk is here. Returns the function that turns each into what the caller gets."""
+        if self._reader:
+            self._call.first_chunk_at = time.perf_counter()
+        return self._reader.feed if self._reader and not self._encoding else self._keep
+
+    def _keep(self, chunk: bytes) -> bytes:
         self._chunks.append(chunk)
         return chunk
 
     def rest(self) -> bytes:
-        return self._reader.rest() if self._reader and self._hide_usage else b""
+        return self._reader.rest() if self._reader else b""
 
     def end(self, error: BaseException | None = None, *, whole: bool = False) -> None:
         if self._ended:
             return
         self._ended = True
         meter.open_calls.pop(id(self), None)
+        error = error if isinstance(error, Exception) else None
         try:
-            self._finish(error if isinstance(error, Exception) else None, whole)
+            content, self._chunks = b"".join(self._chunks), []
+            if self._encoding:
+                http, encoding = self._encoding
+                content = http.Response(200, headers={"content-encoding": encoding}, content=content).content
+            if self._reader is None:
+                end_with_body(self._call, self._status, content, error, whole)
+            else:
+                self._reader.feed(content)
+                _end_with_reply(self._call, self._reader.reply(), error, whole)
         except Exception as fault:
             meter.fault("reading a response", fault)
             self._call.finish(Reply(final=False) if self._status < 300 else None, "error", type(fault).__name__)
-
-    def _finish(self, error: Exception | None, whole: bool) -> None:
-        call, content = self._call, b"".join(self._chunks)
-        self._chunks.clear()
-        if self._encoding:
-            http, encoding = self._encoding
-            content = http.Response(200, headers={"content-encoding": encoding}, content=content).content
-        if self._status >= 300:
-            return call.finish(None, "overflow" if is_overflow(content) else "error", str(self._status))
-        if self._reader:
-            self._reader.feed(content)
-        reply = self._reader.reply() if self._reader else call.place.format.read(content)
-        if reply.pending and reply.response_id and not self._reader:
-            return background.wait(call, reply.response_id)
-        background.forget(reply.response_id)
-        if reply.failed:
-            billed = reply.input_tokens is not None or reply.generated_tokens
-            return call.finish(reply if billed else None, "overflow" if reply.overflow else "error", "ApiError")
-        # SDKs close a stream at its last event, before the body's end.
-        if whole or reply.finish_reasons or (reply.final and reply.input_tokens is not None):
-            return call.finish(reply)
-        return call.finish(reply, "error", type(error).__name__) if error else call.finish(reply, "cancelled")
 
 
 class _Watched:
@@ -116,9 +119,15 @@ class _Watched:
 
 class _Sync(_Watched):
     def __iter__(self) -> Iterator[bytes]:
-        body = self._body
+        body, see = self._body, None
         try:
-            yield from map(body.see, self._chunks)
+            for chunk in self._chunks:
+                try:
+                    see = see or body.begin()
+                    chunk = see(chunk)
+                except Exception as fault:
+                    meter.fault("reading a stream", fault)
+                yield chunk
         except BaseException as error:
             body.end(error)
             raise
@@ -133,11 +142,16 @@ class _Sync(_Watched):
 
 class _Async(_Watched):
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        body = self._body
+        body, see = self._body, None
         try:
             async with aclosing(aiter(self._chunks)) as chunks:
                 async for chunk in chunks:
-                    yield body.see(chunk)
+                    try:
+                        see = see or body.begin()
+                        chunk = see(chunk)
+                    except Exception as fault:
+                        meter.fault("reading a stream", fault)
+                    yield chunk
         except BaseException as error:
             body.end(error)
             raise

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 
 from wrapt import register_post_import_hook
 
-from agentfuel.integrations.tap import tapped
+from agentfuel.integrations.tap import Switch, tapped
 from agentfuel.meter.core import meter
 from agentfuel.meter.places import Hints
 from agentfuel.pricing import load_table
@@ -20,17 +20,7 @@ _HTTP_LIBRARIES = ("httpx", "httpx2")
 _HOLDERS = ("_client", "_api_client", "_httpx_client", "_async_httpx_client")
 
 
-class _Switch:
-    """Gives a tap its hints. Taps are switched off rather than removed, since others may have wrapped them since."""
-
-    def __init__(self, hints: Hints | None = None) -> None:
-        self.hints = hints
-
-    def __call__(self) -> Hints | None:
-        return self.hints
-
-
-_everywhere = _Switch()
+_everywhere = Switch()
 _hooked = False
 
 
@@ -67,7 +57,7 @@ def uninstrument(client: object = None) -> None:
         _claude().detach(client)
     else:
         for http_client in _http_clients(client):
-            vars(http_client).get("_agentfuel", _Switch()).hints = None
+            vars(http_client).get("_agentfuel", Switch()).hints = None
 
 
 def tap_client(client: Any, hints: Hints) -> None:
@@ -94,7 +84,7 @@ def _tap_instance(http_client: Any) -> None:
         # Looked up each time, so that a patch of the class still applies.
         return own_send(request, **options) if own_send else type(client).send(client, request, **options)
 
-    http_client._agentfuel = _Switch()
+    http_client._agentfuel = Switch()
     is_async = hasattr(http_client, "aclose")
     http_client.send = MethodType(tapped(send, http_client._agentfuel, is_async=is_async), http_client)
 
@@ -129,7 +119,7 @@ def _keep_google_on_httpx(module: ModuleType) -> None:
         module.BaseApiClient._use_aiohttp = lambda self: _may_use_aiohttp(original, _everywhere, self)
 
 
-def _may_use_aiohttp(original: Any, switch: _Switch | None, google: Any) -> bool:
+def _may_use_aiohttp(original: Any, switch: Switch | None, google: Any) -> bool:
     """google-genai makes async calls with aiohttp whenever that is installed, where the tap would not see them."""
     http_client = google._async_httpx_client
     metered = http_client is not None and (switch or http_client._agentfuel).hints is not None

@@ -1,78 +1,92 @@
 """One HTTP request and its response, read as a model call."""
 
+import sys
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-from opentelemetry import trace
+from opentelemetry import context, trace
 
-from agentfuel.formats import Format, format_for
+from agentfuel.data.errors import BudgetExceeded, ConfigError
+from agentfuel.formats import format_for
 from agentfuel.formats.prompt import read_prompt
 from agentfuel.integrations import background
-from agentfuel.integrations.body import Body
+from agentfuel.integrations.body import Body, end_with_body
+from agentfuel.integrations.include_usage import asking_for_usage
+from agentfuel.integrations.refusals import Refused, refuse
 from agentfuel.meter.calls import Call
 from agentfuel.meter.core import meter
-from agentfuel.meter.places import Hints, Place, place_of
+from agentfuel.meter.places import Hints, place_of
 from agentfuel.meter.windows import Server
 from agentfuel.pricing import UNKNOWN
 
 if TYPE_CHECKING:
     from httpx2 import Request, Response
 
-# Others either send usage unasked, or may refuse a request that has the option.
-_ACCEPT_INCLUDE_USAGE = {"openai", "azure", "ollama", "llama-server", "vllm", "deepseek", "x-ai", "google", "groq"}
 _STREAM_TYPES = ("text/event-stream", "application/x-ndjson", "application/vnd.amazon.eventstream")
 
+# A client can be tapped on its own and through its class, and a transport can forward through another client.
+_inside_send: ContextVar[bool] = ContextVar("agentfuel_inside_send", default=False)
 
-def begin(client: Any, request: "Request", hints: Hints) -> "Exchange | None":
-    """None if the request is not a model call. Raises if the call is refused."""
-    if request.method != "POST":
-        waiting = request.method == "GET" and background.waiting_for(request)
-        return Exchange(waiting, request, polling=True) if waiting else None
-    url = request.url
-    format = format_for(url.path)
-    if format is None:
+
+def begin(client: Any, request: "Request", hints: Hints | None) -> "Exchange | Refused | None":
+    """None if the request is not to be metered. It raises nothing but a refusal."""
+    if hints is None or _inside_send.get():
         return None
-    # An upload that is streamed cannot be read without using it up.
-    content: bytes = getattr(request, "_content", b"")
-    prompt = read_prompt(format.name, content)
-    if not _is_model_call(place_of(str(url), hints, format, prompt.model), format, content):
+    try:
+        if request.method != "POST":
+            waiting = background.waiting_for(request)
+            return Exchange(waiting, request, request, polling=True) if waiting else None
+        # The parsed URL. Its public properties build new strings, which would be a twentieth of our whole cost.
+        url = request.url._uri_reference
+        format = format_for(url.path)
+        if format is None:
+            return None
+        # An upload that is streamed cannot be read without using it up.
+        prompt = read_prompt(format.name, getattr(request, "_content", b""))
+        place = place_of(url, hints, format, prompt.model)
+        # Chat products and SMS gateways have paths like /v1/messages too, but name no model.
+        if not place.model and place.provider == UNKNOWN and format.name != "openai-chat":
+            return None
+        if not meter.has_balances:
+            meter.await_balances()
+            place = place_of(url, hints, format, prompt.model)
+        sent = asking_for_usage(request, prompt, place) if prompt.stream and not prompt.asks_usage else request
+        call = Call(place, prompt, _anthropic_span() if format.name == "anthropic" else None)
+        if place.server_url and type(client._transport).__name__.endswith("HTTPTransport"):
+            meter.windows.prefetch(_server(call, request), place.model, prompt.window)
+        return Exchange(call, sent, request)
+    except (BudgetExceeded, ConfigError) as refusal:
+        return refuse(request, refusal)
+    except Exception as error:
+        meter.fault("reading a request", error)
         return None
-    meter.await_balances()
-    place = place_of(str(url), hints, format, prompt.model)
-    asking = prompt.stream and not prompt.asks_usage and _accepts_include_usage(place, request)
-    sent = _asking_for_usage(request, prompt.has_stream_options) if asking else request
-    exchange = Exchange(Call(place, prompt, _anthropic_span()), sent, original=request)
-    if place.server_url and not place.window and type(client._transport).__name__.endswith("HTTPTransport"):
-        meter.windows.prefetch(exchange.server(place.server_url), place.model, prompt.window)
-    return exchange
-
-
-def _is_model_call(place: Place, format: Format, content: bytes) -> bool:
-    """Chat products and SMS gateways have paths like /v1/messages too, but name no model."""
-    return bool(place.model) or format.name == "openai-chat" or (not content and place.provider != UNKNOWN)
 
 
 class Exchange:
-    """`request` is what to send, which differs from the caller's `original` if we ask for a stream's usage."""
+    """Send `request` inside its `with` block. That differs from the caller's own if we ask for a stream's usage."""
 
-    __slots__ = ("_original", "_polling", "call", "request")
+    __slots__ = ("_call", "_context_token", "_original", "_polling", "_token", "request")
 
-    def __init__(
-        self, call: Call, request: "Request", original: "Request | None" = None, polling: bool = False
-    ) -> None:
-        self.call, self.request, self._original, self._polling = call, request, original or request, polling
+    def __init__(self, call: Call, request: "Request", original: "Request", polling: bool = False) -> None:
+        self._call, self.request, self._original, self._polling = call, request, original, polling
 
-    def server(self, base_url: str) -> Server:
-        return Server(base_url, self.call.place.provider, self.request.headers.get("authorization"))
+    def __enter__(self) -> None:
+        self._token, self._context_token = _inside_send.set(True), None
+        # Only HTTP spans can nest under ours, so without them it need not be the current one.
+        if "opentelemetry.instrumentation.httpx" in sys.modules and self._call.span.is_recording():
+            self._context_token = context.attach(trace.set_span_in_context(self._call.span))
 
-    def fail(self, error: BaseException) -> None:
-        if getattr(error, "_request", None) is self.request:
-            error.request = self._original  # type: ignore[attr-defined]
-        if not self._polling:
-            self.call.fail(error)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # The garbage collector closes an abandoned coroutine from some other context.
+        if kind is not GeneratorExit:
+            _inside_send.reset(self._token)
+            if self._context_token:
+                context.detach(self._context_token)
+        if error is not None and not self._polling:
+            self._call.fail(error)
 
     def receive(self, response: "Response", *, is_async: bool) -> None:
-        call, asked = self.call, self.request is not self._original
+        call, asked = self._call, self.request is not self._original
         try:
             if self._polling and not response.is_success:
                 return
@@ -80,43 +94,29 @@ class Exchange:
                 response.request = self._original
             # Mock and in-process transports leave this out. Their hosts are not on the network, so we ask nothing.
             if call.place.server_url and "network_stream" in response.extensions:
-                call.server = self.server(call.place.server_url)
-            streamed = (call.prompt.stream or self._polling or "gemini" in call.place.format.name) and self._streams(
-                response
-            )
-            Body(call, response.status_code, streamed=streamed, hide_usage=asked and streamed).watch(response, is_async)
+                call.server = _server(call, self.request)
+            may_stream = call.prompt.stream or self._polling or call.place.streams
+            streamed = may_stream and self._is_stream(response)
+            if not streamed and hasattr(response, "_content"):
+                end_with_body(call, response.status_code, response._content)
+            else:
+                Body(call, response.status_code, streamed, hide_usage=asked and streamed).watch(response, is_async)
         except Exception as error:
             meter.fault("reading a response", error)
             call.fail(error)
 
-    def _streams(self, response: "Response") -> bool:
+    def _is_stream(self, response: "Response") -> bool:
         """A server can ignore `stream` and answer with one JSON body. Ollama's lines can be labelled as one."""
         kind = response.headers.get("content-type", "")
-        unlabelled = self.call.place.format.name.startswith("ollama") or "json" not in kind
-        return response.is_success and (kind.startswith(_STREAM_TYPES) or (self.call.prompt.stream and unlabelled))
+        unlabelled = self._call.place.format.name.startswith("ollama") or "json" not in kind
+        return response.status_code < 300 and (kind.startswith(_STREAM_TYPES) or unlabelled)
+
+
+def _server(call: Call, request: "Request") -> Server:
+    return Server(call.place.server_url, call.place.provider, request.headers.get("authorization"))
 
 
 def _anthropic_span() -> trace.Span | None:
     span = trace.get_current_span()
     scope = getattr(span, "instrumentation_scope", None)
     return span if scope and scope.name.startswith("com.anthropic.sdk") and span.is_recording() else None
-
-
-def _accepts_include_usage(place: Place, request: "Request") -> bool:
-    if place.provider not in _ACCEPT_INCLUDE_USAGE or place.format.name not in ("openai-chat", "openai-completions"):
-        return False
-    # Azure's older API versions refuse it, and so do its calls with data sources.
-    recent = request.url.params.get("api-version", "2024-09") >= "2024-09"
-    return place.provider != "azure" or (recent and b'"data_sources"' not in request.content)
-
-
-def _asking_for_usage(request: "Request", has_options: bool) -> "Request":
-    if has_options:
-        body = msgspec.json.decode(request.content, type=dict[str, msgspec.Raw])
-        options = msgspec.json.decode(body["stream_options"]) or {}
-        content = msgspec.json.encode({**body, "stream_options": {**options, "include_usage": True}})
-    else:
-        content = request.content.rstrip()[:-1] + b',"stream_options":{"include_usage":true}}'
-    headers = request.headers.copy()
-    headers["Content-Length"] = str(len(content))
-    return type(request)("POST", request.url, headers=headers, content=content, extensions=request.extensions)

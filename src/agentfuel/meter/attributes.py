@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from opentelemetry.trace import Span, StatusCode
+from opentelemetry.trace import Span, StatusCode, TraceFlags
 
 from agentfuel.data.records import ContextRecord, UsageRecord
 from agentfuel.data.snapshot import snake_case
@@ -54,8 +54,7 @@ def of_context(context: ContextRecord) -> Attributes:
         attributes["agentfuel.context.window_tokens"] = context.context_window
         attributes["agentfuel.context.utilization"] = context.total_tokens / context.context_window
     for row in context.categories:
-        name = _category_attribute(row.name)
-        attributes[name] = attributes.get(name, 0) + row.tokens
+        attributes[_category_attribute(row.name)] = row.tokens
     if context.truncated:
         attributes["agentfuel.context.truncated"] = True
     if context.compacted:
@@ -65,6 +64,16 @@ def of_context(context: ContextRecord) -> Attributes:
 
 def of_totals(usage: Usage) -> Attributes:
     return {f"agentfuel.usage.{name}": value for name, value in vars(usage).items()}
+
+
+def ids_of(span: Span) -> tuple[str, str]:
+    """The trace id, and the span's own if it is sampled, since exemplars link to it."""
+    ids = span.get_span_context()
+    if trace_id := ids.trace_id:
+        return trace_id.to_bytes(16).hex(), ids.span_id.to_bytes(
+            8
+        ).hex() if ids.trace_flags & TraceFlags.SAMPLED else ""
+    return "", ""
 
 
 def mark_failed(span: Span, error_type: str) -> None:

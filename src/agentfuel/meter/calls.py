@@ -36,8 +36,6 @@ class Call:
         first_chunk_at: Set by the caller, from `time.perf_counter`.
     """
 
-    __slots__ = ("_at", "_done", "_own_span", "_run", "_started", "first_chunk_at", "place", "prompt", "server", "span")
-
     def __init__(self, place: Place, prompt: Prompt, sdk_span: trace.Span | None = None) -> None:
         """`sdk_span` is a span that the SDK has opened for this call. We add to it, and leave it to end."""
         self.place, self.prompt = place, prompt
@@ -109,7 +107,8 @@ class Call:
         place, run = self.place, self._run
         if place.provider == UNKNOWN:
             kind = (reply and reply.server) or (self.server and meter.windows.kind(self.server))
-            place = self.place = recognise(place, kind) if kind else place
+            if kind:
+                place = self.place = recognise(place, kind)
         model = place.model or fit((reply and reply.model) or "")
         source: CostSource | None = "table"
         cost_nanousd: int | None = 0
@@ -118,7 +117,7 @@ class Call:
             if reply.input_tokens is not None and place.format.operation != "embeddings":
                 context = self._context(reply, model)
             counts, cost_nanousd, source = self._count(reply, model)
-        ids = self.span.get_span_context()
+        trace_id, span_id = attributes.ids_of(self.span)
         record = UsageRecord(
             id=new_id(),
             at=self._at,
@@ -133,8 +132,8 @@ class Call:
             outcome=outcome,
             duration_seconds=duration_seconds,
             time_to_first_chunk_seconds=self.first_chunk_at and self.first_chunk_at - self._started,
-            trace_id=f"{ids.trace_id:032x}" if ids.is_valid else "",
-            span_id=f"{ids.span_id:016x}" if ids.trace_flags.sampled else "",
+            trace_id=trace_id,
+            span_id=span_id,
             response_id=reply.response_id[:128] if reply and reply.response_id else "",
             context=context,
         )
@@ -218,7 +217,7 @@ class Call:
 
     def _describe(self, record: UsageRecord, reply: Reply | None, error_type: str | None) -> None:
         described = attributes.of_call(record)
-        described |= self._run.span_attributes if self._run else attributes.of_owner(meter.agent, meter.labels)
+        described |= self._run.span_attributes if self._run else meter.span_attributes
         if record.context:
             described |= attributes.of_context(record.context)
         if reply and reply.model:

@@ -19,7 +19,7 @@ from agentfuel.delivery.exits import ExitHooks
 from agentfuel.delivery.link import Link, token_from_environment
 from agentfuel.delivery.outbox import Outbox
 from agentfuel.delivery.spool import Spool, default_folder
-from agentfuel.meter import names
+from agentfuel.meter import attributes, names
 from agentfuel.meter.gate import Gate
 from agentfuel.meter.tracing import Tracing
 from agentfuel.meter.windows import Windows
@@ -41,13 +41,14 @@ class Meter:
 
     Attributes:
         config: The application's own settings, under the prices and backends that the sidecar has sent.
+        has_balances: Whether the wait for the first balances is over.
         live_runs: For each run in progress, a function that gives its record if one is due.
         open_calls: For each call whose reply is still being read, a function that ends it.
     """
 
     def __init__(self) -> None:
         self.config = self._own_config = Config()
-        self.agent, self.labels = names.from_environment()
+        self._read_environment()
         self.tracker, self.windows, self.tracing = ContextTracker(), Windows(), Tracing()
         self._destination: Destination | None = None
         self._configured = False
@@ -57,10 +58,14 @@ class Meter:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._begin_process)
 
+    def _read_environment(self) -> None:
+        self.agent, self.labels = names.from_environment()
+        self.span_attributes = attributes.of_owner(self.agent, self.labels)
+
     def _begin_process(self) -> None:
         """A forked child leaves what was unsent or open to its parent, and starts threads only if it needs them."""
         self.lock = threading.RLock()
-        self.gate = Gate()
+        self.gate, self.has_balances = Gate(), False
         self.live_runs: dict[str, Callable[[], RunRecord | None]] = {}
         self.open_calls: dict[int, Callable[[], None]] = {}
         self._outbox: Outbox | None = None
@@ -71,13 +76,16 @@ class Meter:
             previous, self._outbox = self._outbox, None
             self._destination = Destination(link, Spool(default_folder(spool_key or link.url))) if link else None
             self.config = self._own_config = config
-            self.agent, self.labels = names.from_environment()
-            self.gate, self._configured = Gate(), True
+            self._read_environment()
+            self.gate, self.has_balances, self._configured = Gate(), False, True
         if previous:
             previous.leave(EXIT_SECONDS)
             previous.stop()
         self._connect()
-        self.tracing.set_up()
+        try:
+            self.tracing.set_up()
+        except Exception as error:
+            log.error("spans are not being exported; check the OTEL_* variables: %s", error)
         if link or self.tracing.own_provider:
             self._exit_hooks.install()
 
@@ -94,11 +102,12 @@ class Meter:
 
     def await_balances(self) -> None:
         """The one wait: for balances and prices, before a process's first call."""
-        if outbox := self._outbox or self._connect():
+        if not self.has_balances and (outbox := self._outbox or self._connect()):
             outbox.await_first_receipt()
+        self.has_balances = True
 
     def put(self, record: Record) -> None:
-        if outbox := self._outbox or self._connect():
+        if outbox := self._outbox or (self._destination and self._connect()):
             outbox.backlog.put(record)
 
     def count(self, event: Event, budget: str = "") -> None:

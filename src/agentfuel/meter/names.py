@@ -9,18 +9,14 @@ from urllib.parse import unquote
 from agentfuel.data.records import MAX_LABELS, MAX_TEXT_LENGTH
 
 
-def fit(value: object) -> str:
-    """Text that the sidecar takes. A name that it would reject must not cost us the spend."""
-    return _fit(str(value)[:MAX_TEXT_LENGTH])
-
-
 @lru_cache(maxsize=1024)
-def _fit(text: str) -> str:
-    return text.encode(errors="replace").decode().replace("\0", "?")
+def fit(text: str) -> str:
+    """Text that the sidecar takes. A name that it would reject must not cost us the spend."""
+    return str(text)[:MAX_TEXT_LENGTH].encode(errors="replace").decode().replace("\0", "?")
 
 
 def fit_labels(labels: Mapping[str, object]) -> dict[str, str]:
-    pairs = ((fit(name), fit(value)) for name, value in labels.items() if name and value is not None)
+    pairs = ((fit(name), fit(str(value))) for name, value in labels.items() if name and value is not None)
     return dict(islice(pairs, MAX_LABELS))
 
 

@@ -1,6 +1,7 @@
 """Where a call goes: its backend, provider and window, from the URL and from what the user has said."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -35,7 +36,8 @@ class Place:
     Attributes:
         window: The user's setting, or 0.
         listed_window: The price table's, or 0. A server that the user runs has its own, whatever the table says.
-        server_url: Set if the server may be one that can tell its window.
+        server_url: Set if the server may be one that can tell its window, and the user has not.
+        streams: Whether the URL, rather than the body, asks for a stream.
     """
 
     url: str
@@ -47,23 +49,24 @@ class Place:
     provider: str
     window: int
     listed_window: int
-    server_url: str | None
+    server_url: str
+    streams: bool
     span_name: str
     span_attributes: Attributes
 
 
-_places: dict[tuple[str, Hints, str | None], tuple[Config, Place]] = {}
+_places: dict[tuple[Hashable, Hints, str | None], tuple[Config, Place]] = {}
 _recognised: dict[str, str] = {}
 
 
-def place_of(url: str, hints: Hints, format: Format, model: str | None) -> Place:
+def place_of(url: Hashable, hints: Hints, format: Format, model: str | None) -> Place:
     """`model` is the one in the request's body. Some APIs put it in the URL instead."""
     config, place = _places.get((url, hints, model)) or (None, None)
     if place is None or config is not meter.config:
         if len(_places) >= MAX_REMEMBERED:
             _places.clear()
         config = meter.config
-        place = _resolve(url, hints, format, model, config)
+        place = _resolve(str(url), hints, format, model, config)
         _places[url, hints, model] = config, place
     return place
 
@@ -90,11 +93,13 @@ def _resolve(url: str, hints: Hints, format: Format, model: str | None, config: 
         hints.provider,
         named,
         _recognised.get(f"{_server_url(url)} {model}"),
-        "ollama" if format.name.startswith("ollama") else None,
+        "ollama" if model and format.name.startswith("ollama") else None,
     )
     provider = next((name for name in candidates if name and name != UNKNOWN), UNKNOWN)
     vendor = provider if provider != UNKNOWN else maker_of(model)
     own_server = not vendor or vendor in (*SELF_HOSTED, "vllm")
+    window = hints.context_window or settings.context_window or 0
+    backend = fit(backend or vendor or parts.netloc.rpartition("@")[2] or UNKNOWN)
     attributes: Attributes = {
         "gen_ai.operation.name": format.operation,
         "gen_ai.provider.name": otel_provider(vendor or format.name.partition("-")[0]),
@@ -108,11 +113,12 @@ def _resolve(url: str, hints: Hints, format: Format, model: str | None, config: 
         hints=hints,
         format=format,
         model=model,
-        backend=fit(backend or vendor or parts.netloc.rpartition("@")[2] or UNKNOWN),
+        backend=backend,
         provider=provider,
-        window=hints.context_window or settings.context_window or 0,
+        window=window,
         listed_window=0 if own_server else table_window(provider, model),
-        server_url=_server_url(url) if own_server and host else None,
+        server_url=_server_url(url) if own_server and host and not window else "",
+        streams="stream" in parts.path.rpartition("/")[2].lower(),
         span_name=f"{format.operation} {model}".strip(),
         span_attributes=attributes,
     )

@@ -100,7 +100,7 @@ class Run:
             return
         meter.await_balances()
         counts = Counts(**{**new, "total_cost_usd": new["total_cost_usd"] / NANO or None})  # type: ignore[arg-type]
-        ids = self._span.get_span_context()
+        trace_id, span_id = attributes.ids_of(self._span)
         record = UsageRecord(
             id=new_id(),
             at=datetime.now(UTC),
@@ -109,8 +109,8 @@ class Run:
             agent=self.name,
             labels=self.labels,
             usage=counts,
-            trace_id=f"{ids.trace_id:032x}" if ids.is_valid else "",
-            span_id=f"{ids.span_id:016x}" if ids.trace_flags.sampled else "",
+            trace_id=trace_id,
+            span_id=span_id,
         )
         cost = price_record(record, meter.config)
         book(record, cost.nanousd if cost else None, self)
