@@ -114,6 +114,15 @@ def test_errors_compactions_and_bad_events_are_told_apart(receiver):
     assert (receiver.value("context_compactions_total"), receiver.value("unpriced_calls_total")) == (1, 0)
 
 
+def test_a_compaction_ends_the_fill_before_it_and_a_subagent_has_its_own(receiver):
+    def fill_after(purpose, tokens):
+        receiver.export(events({"query_source": purpose, "input_tokens": tokens, "cache_read_tokens": 0}))
+        return receiver.value("context_used_tokens")
+
+    steps = [("repl_main_thread", 190_000), ("agent:custom", 500), ("compact", 191_000), ("repl_main_thread", 9000)]
+    assert [fill_after(*step) for step in steps] == [190_000, 190_000, 191_000, 9000]
+
+
 def test_a_child_that_the_sdk_integration_meters_is_not_counted_again(receiver):
     metered = {"agentfuel.metered": "true"}
     receiver.export(events({}, resource=metered))

@@ -131,7 +131,8 @@ def test_one_call_in_two_traces_pairs_one_to_one_and_only_within_a_process(recei
     receiver.send(*outers, *[call(scope="sdk", during=(1, 8)) for _ in range(3)], resource={"service.name": "a"})
     assert receiver.totals() == calls(3)
     receiver.send(call(scope="third", during=(2, 3)), resource={"service.name": "b"})
-    assert receiver.totals() == calls(4)
+    receiver.send(call(scope="third", model="o3", during=(2, 3)), resource={"service.name": "a"})
+    assert (receiver.totals(model="gpt-4o"), receiver.totals(model="o3")[0]) == (calls(4), 1)
 
 
 @pytest.mark.parametrize("order", [1, -1])

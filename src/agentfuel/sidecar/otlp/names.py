@@ -23,12 +23,10 @@ class Figures(msgspec.Struct, gc=False):
         own_*: What only agentfuel's own spans say.
     """
 
-    operation: str = ""
-    span_kind: str = ""
     provider: Text = ""
     system: Text = ""
     address: str = ""
-    port: Any = None
+    port: str = ""
     model: Text = ""
     response_model: Text = ""
     response_id: Text = ""
@@ -48,7 +46,6 @@ class Figures(msgspec.Struct, gc=False):
     first_chunk_ms: Any = None
     conversation: str = ""
     compacted: bool = False
-    error: str = ""
     parameters: str = ""
     metadata: str = ""
     backend: Text = ""

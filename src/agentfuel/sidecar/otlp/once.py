@@ -12,6 +12,7 @@ from operator import attrgetter
 
 import msgspec
 
+from agentfuel.sidecar.otlp.likeness import alike, can_be_priced, coincide, differ, rank, same_model, tokens_of
 from agentfuel.sidecar.otlp.names import Figures
 from agentfuel.sidecar.otlp.reports import Report
 
@@ -23,7 +24,7 @@ _MAX_DEPTH = 32
 _MAX_CANDIDATES = 64
 
 Counted = Mapping[str, Sequence[tuple[str, int]]]
-"""For a trace id, the record id and start in nanoseconds of each call that the ledger holds."""
+"""For a trace id, the record id and start in nanoseconds of each call, totals apart, that the ledger holds."""
 
 
 class _Span(msgspec.Struct, gc=False):
@@ -89,7 +90,6 @@ class Once:
     def _forget(self) -> None:
         while len(self._oldest_first) > REMEMBERED_SPANS:
             span = self._oldest_first.popleft()
-            span.above = None
             if self._spans.get(span.report.key) is span:
                 del self._spans[span.report.key]
             for key in span.indexes:
@@ -124,15 +124,18 @@ class Once:
 
     def _settle(self, span: _Span, counted: Counted) -> None:
         report, figures = span.report, span.report.figures
-        span.observers, span.spare_tokens = (report.observer,), _tokens(figures)
+        span.observers, span.spare_tokens = (report.observer,), tokens_of(figures)
         if report.kind == "total":
             span.dropped = self._repeats_calls(span, counted)
             span.indexes += () if span.dropped else (("totals", report.trace_id),)
         else:
             keys: list[Hashable] = [(report.source.process, figures.input, figures.output)] if figures.input else []
             keys += [(report.source.process, figures.response_id)] if figures.response_id else []
-            self._join_below(span)
-            self._join_twin(span, keys)
+            if below := self._index.get(("below", report.key)):
+                _join_below(span, below)
+            for key in reversed(keys):
+                if key in self._index:
+                    _join_twin(span, self._latest(key))
             span.indexes += tuple(keys)
         if report.parent and not span.dropped:
             self._join_above(span)
@@ -140,39 +143,17 @@ class Once:
         for key in span.indexes:
             self._index.setdefault(key, []).append(span)
 
-    def _join_below(self, span: _Span) -> None:
-        """A call inside a call is the same one if the counts agree. It can be another: a stream's span stays open."""
-        if below := self._index.get(("below", span.report.key)):
-            if same := next((one for one in reversed(below) if _alike(one.report, span.report)), None):
-                _join(span, same)
-            elif len(below) > 1 and _add_up(below, span.report):
-                span.dropped = True
-
-    def _join_twin(self, span: _Span, keys: list[Hashable]) -> None:
-        """Some libraries start a trace of their own, so only the clock and the counts tie their spans."""
-        report = span.report
-        for key in reversed(keys):
-            for other in self._latest(key):
-                twin = other.report
-                if (
-                    twin.observer != report.observer
-                    and _coincide(twin, report)
-                    and not set(span.counted().observers) & set(other.counted().observers)
-                    and _alike(twin, report)
-                ):
-                    _join(span, other)
-
     def _join_above(self, span: _Span) -> None:
         """Deal with a call that comes after a span above it was counted."""
         report, above = span.report, span.above
-        if above and above.settled and above.report.kind == "call" and _alike(report, above.report):
+        if above and above.settled and above.report.kind == "call" and alike(report, above.report):
             _join(span, above)
-        if span.same_as or not (tokens := _tokens(report.figures)):
+        if span.same_as or not (tokens := tokens_of(report.figures)):
             return
         totals = [total for total in self._latest(("totals", report.trace_id)) if self._is_beneath(report, total)]
-        for total in [above, *totals] if above and above.sent and not _differ(report, above.report) else totals:
-            if tokens <= total.spare_tokens and _can_be_priced(total.report.figures) and total.counted() is not span:
-                first = total.spare_tokens == _tokens(total.report.figures)
+        for total in [above, *totals] if above and above.sent and not differ(report, above.report) else totals:
+            if tokens <= total.spare_tokens and can_be_priced(total.report.figures) and total.counted() is not span:
+                first = total.spare_tokens == tokens_of(total.report.figures)
                 total.spare_tokens -= tokens
                 if first:
                     span.same_as = total
@@ -185,13 +166,13 @@ class Once:
         total = span.report
         near = self._index.get(("below", total.key), []) + self._latest(("calls", total.trace_id))
         beneath = {
-            one.report.key: one for one in near if _tokens(one.report.figures) and self._is_beneath(one.report, span)
+            one.report.key: one for one in near if tokens_of(one.report.figures) and self._is_beneath(one.report, span)
         }
         # A call to another model may be a tool's own, which the total does not include.
-        if any(_same_model(one.report.figures, total.figures) for one in beneath.values()):
+        if any(same_model(one.report.figures, total.figures) for one in beneath.values()):
             return True
         return _add_up(list(beneath.values()), total) or any(
-            total.start - 1000 <= start <= total.end and key not in self._spans and not key.startswith(TOTAL)
+            total.start - 1000 <= start <= total.end and key not in self._spans
             for key, start in counted.get(total.trace_id, ())
         )
 
@@ -205,12 +186,34 @@ class Once:
         return report.start <= whole.end and whole.start <= report.end
 
 
+def _join_below(span: _Span, below: list[_Span]) -> None:
+    """A call inside a call is the same one if the counts agree. It can be another: a stream's span stays open."""
+    if same := next((one for one in reversed(below) if alike(one.report, span.report)), None):
+        _join(span, same)
+    elif len(below) > 1 and _add_up(below, span.report):
+        span.dropped = True
+
+
+def _join_twin(span: _Span, candidates: list[_Span]) -> None:
+    """Some libraries start a trace of their own, so only the clock and the counts tie their spans together."""
+    report = span.report
+    for other in candidates:
+        if (
+            other.report.observer != report.observer
+            and coincide(other.report, report)
+            and alike(other.report, report)
+            and same_model(other.report.figures, report.figures)
+            and set(span.counted().observers).isdisjoint(other.counted().observers)
+        ):
+            _join(span, other)
+
+
 def _join(new: _Span, other: _Span) -> None:
     """Count the better of two reports of one call. Of equals, the one nearer to the wire came first."""
     winner, loser = other.counted(), new.counted()
     if winner is loser or winner.dropped or loser.sent:
         return
-    if _rank(loser.report.figures) > _rank(winner.report.figures):
+    if rank(loser.report.figures) > rank(winner.report.figures):
         if not winner.sent:
             winner, loser = loser, winner
         elif loser.report.figures.own_id or winner.report.figures.input is None:
@@ -228,53 +231,11 @@ def _adopt(report: Report, other: Report) -> None:
         report.labels = other.labels | report.labels
 
 
-def _rank(figures: Figures) -> tuple[bool, ...]:
-    # Our own span has the id of a record that is counted in any case.
-    return bool(figures.own_id), figures.input is not None, bool(figures.cache_read), bool(figures.cache_write)
-
-
-def _alike(inner: Report, outer: Report) -> bool:
-    one, other = inner.figures, outer.figures
-    if _differ(inner, outer) or (inner.failed and not outer.failed and not _tokens(one)):
-        return False
-    if not _tokens(one) or not _tokens(other):
-        return inner.embeds == outer.embeds
-    return one.input == other.input or (one.output == other.output and bool(one.output))
-
-
-def _coincide(one: Report, other: Report) -> bool:
-    if (one.start - other.start) * (one.end - other.end) < 0:
-        return True
-    # A stream's spans close in any order, and Logfire's is a moment just after. A short id may be one of Ollama's 999.
-    response_id, is_moment = one.figures.response_id, one.start == one.end or other.start == other.end
-    trusted = len(response_id) >= 20 or (is_moment and bool(response_id))
-    return trusted and response_id == other.figures.response_id and abs(one.end - other.end) < 5 * 10**9
-
-
-def _differ(one: Report, other: Report) -> bool:
-    ids = one.figures.response_id, other.figures.response_id
-    return all(ids) and ids[0] != ids[1]
-
-
 def _add_up(spans: list[_Span], whole: Report) -> bool:
     parts = [span.report.figures for span in spans if span.same_as is None]
     return bool(whole.figures.input and whole.figures.input == sum(part.input or 0 for part in parts)) or bool(
         whole.figures.output and whole.figures.output == sum(part.output or 0 for part in parts)
     )
-
-
-def _same_model(one: Figures, other: Figures) -> bool:
-    """True also if a name is missing."""
-    first, second = one.model or one.response_model, other.model or other.response_model
-    return first in second or second in first
-
-
-def _tokens(figures: Figures) -> int:
-    return (figures.input or 0) + (figures.output or 0)
-
-
-def _can_be_priced(figures: Figures) -> bool:
-    return bool(figures.model or figures.response_model or figures.cost)
 
 
 def _without_usage(figures: Figures) -> Figures:

@@ -45,6 +45,7 @@ def normalise(figures: Figures, scope: str) -> None:
     if figures.parameters or figures.metadata or "/" in figures.address:
         _unpack(figures)
     figures.address, figures.conversation = figures.address[:MAX_TEXT_LENGTH], figures.conversation[:128]
+    figures.port = figures.port[:8]
     if figures.input is None and figures.raw_input is not None:
         figures.input, figures.output = figures.raw_input + figures.cache_read + figures.cache_write, figures.raw_output
     if (figures.input is None and figures.output is None) or figures.own_id:
@@ -83,7 +84,7 @@ def _unpack(figures: Figures) -> None:
         url, figures.address = figures.address, ""
         with suppress(ValueError):
             parts = urlsplit(url)
-            figures.address, figures.port = parts.hostname or "", parts.port
+            figures.address, figures.port = parts.hostname or "", str(parts.port or "")
     with suppress(ValueError, RecursionError):
         if figures.parameters and not figures.model:
             figures.model = _parameters(figures.parameters).model

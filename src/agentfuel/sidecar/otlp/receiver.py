@@ -1,5 +1,6 @@
 """The two routes, with the answers that the OTLP specification asks for."""
 
+import asyncio
 import threading
 from collections import Counter
 
@@ -17,16 +18,28 @@ from agentfuel.ledger import LedgerError
 from agentfuel.sidecar.http import read_body
 from agentfuel.sidecar.otlp import wire
 from agentfuel.sidecar.otlp.names import tables
-from agentfuel.sidecar.otlp.once import Once
+from agentfuel.sidecar.otlp.once import TOTAL, Once
 from agentfuel.sidecar.otlp.reports import Reader, Report, read_batch, read_event, read_span
 from agentfuel.sidecar.otlp.usage import Recorder
 
 # Python's exporter gives up if the wait would pass its timeout, which is 10 s in all by default.
 RETRY_AFTER_SECONDS = 2
+# A parsed request is many times the size of its body, so few are parsed at once.
+AT_ONCE, WAIT_SECONDS = 2, 4
 
 
 def routes(engine: Engine) -> list[Route]:
-    receiver = Receiver(engine)
+    receiver, turns = Receiver(engine), asyncio.Semaphore(AT_ONCE)
+
+    async def take(signal: wire.Signal, reader: Reader, content_type: str, body: bytes) -> Message:
+        try:
+            await asyncio.wait_for(turns.acquire(), WAIT_SECONDS)
+        except TimeoutError:
+            raise HTTPException(503, "the sidecar is not keeping up; try again") from None
+        try:
+            return await run_in_threadpool(receiver.take, signal, reader, content_type, body)
+        finally:
+            turns.release()
 
     def route(path: str, signal: wire.Signal, reader: Reader) -> Route:
         async def export(request: Request) -> Response:
@@ -35,8 +48,7 @@ def routes(engine: Engine) -> list[Route]:
                 if content_type not in (wire.PROTOBUF, wire.JSON):
                     content_type = wire.JSON
                     raise HTTPException(415, f"Content-Type must be {wire.PROTOBUF} or {wire.JSON}")
-                body = await read_body(request)
-                answer = await run_in_threadpool(receiver.take, signal, reader, content_type, body)
+                answer = await take(signal, reader, content_type, await read_body(request))
             except HTTPException as error:
                 return _respond(Status(message=error.detail), content_type, error.status_code)
             except LedgerError as error:
@@ -71,7 +83,7 @@ class Receiver:
         counted = {trace: self._counted(trace) for trace in {one.trace_id for one in reports if one.kind == "total"}}
         with self._lock:
             reports = self._once.sift(reports, counted)
-        refusals += self._commit(reports, refusals)
+        refusals = self._commit(reports, refusals)
         if not refusals:
             return signal.response()
         reasons = "; ".join(reason for reason, _ in Counter(refusals).most_common(3))
@@ -79,11 +91,15 @@ class Receiver:
 
     def _counted(self, trace_id: str) -> list[tuple[str, int]]:
         calls = self._engine.traced(trace_id)
-        return [(key, int(at.timestamp() * 1e9)) for key, at, *tokens in calls if at and any(tokens)]
+        return [
+            (key, int(at.timestamp() * 1e9))
+            for key, at, *tokens in calls
+            if at and any(tokens) and not key.startswith(TOTAL)
+        ]
 
     def _commit(self, reports: list[Report], refusals: list[str]) -> list[str]:
-        """Adds its own refusals to the list, and returns the engine's."""
-        records, rejections = [], []
+        """Gives the reason for every refusal: those so far, and those of this step."""
+        records, rejections, refusals = [], [], [*refusals]
         for report in reports:
             try:
                 records.append(self._recorder.record(report))
@@ -93,4 +109,4 @@ class Receiver:
             receipt = self._engine.ingest(records[first : first + MAX_BATCH_RECORDS])
             rejections += [rejection.error for rejection in receipt.rejected]
         self._engine.reject(len(refusals), refusals[0] if refusals else "")
-        return rejections
+        return refusals + rejections

@@ -175,13 +175,20 @@ def _figures(found: dict[str, Any], scope: str) -> Figures:
     if scope.startswith("com.anthropic.claude_code"):
         figures.provider = _CLAUDE_CODE_PROVIDERS.get(found.get("claude_provider", ""), "anthropic")
         purpose = found.get("claude_source", "")
-        figures.conversation, figures.compacted = f"{figures.conversation}/{purpose}", purpose == "compact"
+        figures.compacted = purpose == "compact"
+        # Subagents and side queries have windows of their own.
+        if not purpose.startswith(("sdk", "repl_main_thread", "compact")):
+            figures.conversation += f"/{purpose}"
     normalise(figures, scope)
     return figures
 
 
 def _labels(found: dict[str, Any], tables: Tables) -> dict[str, str]:
-    return {name: _short(found[field]) for field, name in tables.labels if field in found}
+    labels = {}
+    for field, name in tables.labels:
+        if field in found:
+            labels[name] = _short(found[field])
+    return labels
 
 
 def _short(text: str) -> str:

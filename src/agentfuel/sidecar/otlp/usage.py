@@ -42,7 +42,7 @@ class Recorder:
         if report.kind == "total" and not (model or figures.cost):
             raise ValueError("a span has token totals but names no model, and no model call was seen beneath it")
         claimed, backend = figures.provider or figures.system, figures.backend or source.backend
-        place = self._place(figures.own_provider, claimed, backend, figures.address, str(figures.port), model)
+        place = self._place(figures.own_provider, claimed, backend, figures.address, figures.port, model)
         agent = report.agent if figures.own_id else report.agent or source.agent
         labels = source.labels | report.labels if report.labels else source.labels
         at = datetime.fromtimestamp(report.start / 1e9, UTC)
@@ -54,12 +54,9 @@ class Recorder:
             context = ContextRecord(
                 backend=place.backend,
                 model=model,
-                agent=agent,
-                labels=labels,
                 total_tokens=in_window,
                 context_window=place.configured_window or stated_window or place.window,
                 categories=report.categories,
-                recorded_at=at,
                 run_id=figures.conversation,
                 truncated=figures.own_truncated,
                 compacted=figures.compacted,
@@ -158,7 +155,7 @@ def _serves(backend: Backend, host: str, port: str) -> bool:
     ports = {str(base.port)} if base.port else {"443" if base.scheme == "https" else "80"}
     base_host, host = base.hostname or "", host.lower()
     # Some libraries leave the port out.
-    return _LOOPBACK.get(base_host, base_host) == _LOOPBACK.get(host, host) and port in {*ports, "None"}
+    return _LOOPBACK.get(base_host, base_host) == _LOOPBACK.get(host, host) and port in {*ports, ""}
 
 
 def _invents(report: Report, model: str) -> bool:

@@ -6,6 +6,7 @@ JSON parser will not do: OTLP writes ids in hex, and one odd figure must not cos
 
 import json
 from collections.abc import Callable
+from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -123,15 +124,11 @@ def decode(signal: Signal, content_type: str, body: bytes) -> Batch:
     batch: Batch = []
     count = 0
     for source in getattr(request, signal.resources):
-        groups = getattr(source, signal.scopes)
-        count += len(groups) == 0
-        batch.append((source.resource.attributes, []))
-        for group in groups:
-            items = getattr(group, signal.items)
-            batch[-1][1].append((group.scope.name, items))
-            count += len(items) or 1
-            if count > MAX_ITEMS:
-                break
+        scopes = islice(getattr(source, signal.scopes), MAX_ITEMS + 1)
+        groups = [(group.scope.name, getattr(group, signal.items)) for group in scopes]
+        batch.append((source.resource.attributes, groups))
+        # Empty groups take time too.
+        count += sum(len(items) or 1 for _, items in groups) or 1
         if count > MAX_ITEMS:
             raise HTTPException(413, f"more than {MAX_ITEMS:,} {signal.items} in one request; send smaller batches")
     return batch
