@@ -16,7 +16,7 @@ from support.otlp import CALL_USD, JSON, PROTOBUF, as_protobuf, call, receiving,
 
 from agentfuel.ledger import LedgerError
 from agentfuel.sidecar.otlp.names import tables
-from agentfuel.sidecar.otlp.wire import MAX_ITEMS
+from agentfuel.sidecar.otlp.wire import MAX_ITEMS, MAX_VALUES
 
 ONE_CALL = (1, 1000, 50, CALL_USD)
 PATHS = ("/v1/traces", "/v1/logs")
@@ -57,9 +57,11 @@ def test_json_as_real_exporters_write_it_is_read(receiver):
         (b"[" * 100_000, JSON, 400, "nested too deeply"),
         (b"{}", "application/xml", 415, "Content-Type"),
         (b"\n\0" * (MAX_ITEMS + 1), PROTOBUF, 413, "smaller batches"),
+        (b"\n\0" * (MAX_VALUES + 1), PROTOBUF, 413, "values"),
+        (b"[" + b"{}," * MAX_VALUES, JSON, 413, "values"),
         (b" " * (17 << 20), PROTOBUF, 413, "smaller batches"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_request_gets_a_status_that_says_why(receiver, body, content_type, status, words):
     answer = receiver.post(body, content_type)

@@ -118,7 +118,7 @@ class Recorder:
             reply, provider=place.provider, model=model, at=at, prices=prices, backend=place.backend, host=host
         )
         if figures.cost and not (ours and ours.nanousd == 0) and not _invents(report, model):
-            # OpenLIT's figure is from a table of its own, which has no cache rates for many models.
+            # OpenLIT's figure is not a bill: it is worked out from a price table of its own.
             if not report.observer.startswith("openlit"):
                 return figures.cost, "provider"
             if ours is None:
