@@ -32,7 +32,8 @@ def tokens(*messages):
     return sum(4 + len(re.findall(r"\w+|\S", message["content"])) for message in messages)
 
 
-def split(tracker, request, total, format_name="openai-chat", *, provider="unknown", model="house", **more):
+def split(tracker, request, total, format_name="openai-chat", *, provider=None, model="house", **more):
+    provider = provider or getattr(tracker, "provider", "unknown")
     prompt = read_prompt(format_name, json.dumps(request).encode())
     return tracker.split(prompt, provider=provider, model=model, total_tokens=total, **more)
 

@@ -16,9 +16,8 @@ def compactions(tracker, *transcripts, **more):
 
 
 @pytest.fixture
-def tracker():
+def tracker(tracker):
     """One that has seen a conversation grow to ten turns."""
-    tracker = ContextTracker()
     assert not any(compactions(tracker, *(turns(count) for count in range(1, 11))))
     return tracker
 

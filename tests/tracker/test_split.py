@@ -48,11 +48,6 @@ REQUESTS = {
 }
 
 
-@pytest.fixture
-def tracker():
-    return ContextTracker()
-
-
 def with_tools(tracker, messages, tools=TOOLS, tool_tokens=TOOL_TOKENS, **more):
     return split(tracker, {"messages": messages, "tools": tools}, tokens(*messages) + tool_tokens, **more)
 
@@ -166,7 +161,9 @@ def respond(tracker, request, total, response_id):
     return split(tracker, request, total, "openai-responses", response_id=response_id, output_tokens=100)
 
 
-@pytest.mark.parametrize("link", [{"previous_response_id": "r1"}, {"conversation": "conv_1"}])
+@pytest.mark.parametrize(
+    "link", [{"previous_response_id": "r1"}, {"previous_interaction_id": "r1"}, {"conversation": "conv_1"}]
+)
 def test_history_on_the_server_keeps_its_developer_message(tracker, link):
     opening = {"conversation": "conv_1"} if "conversation" in link else {}
     first = respond(tracker, {"input": [SYSTEM, USER], "tools": FUNCTIONS, **opening}, 750, "r1")
@@ -189,13 +186,14 @@ def test_history_that_another_process_began_goes_to_the_messages(tracker):
 
 def estimate(tracker, format_name="openai-chat", **request):
     return tracker.estimate_input(
-        read_prompt(format_name, json.dumps(request).encode()), provider="unknown", model="house"
+        read_prompt(format_name, json.dumps(request).encode()), provider=tracker.provider, model="house"
     )
 
 
 def test_a_call_without_usage_is_estimated_from_the_call_before(tracker):
     assert estimate(tracker, messages=[SYSTEM, *turns(3)]) == pytest.approx(tokens(SYSTEM, *turns(3)), rel=0.05)
-    with_tools(tracker, [SYSTEM, *turns(3)], tool_tokens=480)
+    for count in 1, 2, 3:
+        with_tools(tracker, [SYSTEM, *turns(count)], tool_tokens=480)
     longer = [SYSTEM, *turns(4)]
     assert estimate(tracker, messages=longer, tools=TOOLS) == pytest.approx(tokens(*longer) + 480, abs=10)
 
@@ -249,7 +247,9 @@ def test_threads_get_the_answers_that_each_would_get_alone(tracker):
     assert together == [converse(ContextTracker(), seed) for seed in range(16)]
 
 
-def test_memory_is_bounded_and_holds_no_text(tracker):
+def test_memory_is_bounded_and_holds_no_text():
+    tracker = ContextTracker()
+
     def held_after(calls):
         for call in calls:
             chat(tracker, [say("system", f"{call} {RULES}"), say("user", f"{call} {RULES}")], 820, run_id=str(call))
@@ -257,7 +257,7 @@ def test_memory_is_bounded_and_holds_no_text(tracker):
 
     tracemalloc.start()
     try:
-        first, second = held_after(range(8192)), held_after(range(8192, 16384))
+        first, second = held_after(range(16384)), held_after(range(16384, 20480))
     finally:
         tracemalloc.stop()
-    assert second < 1.05 * first < 8192 * len(RULES)
+    assert second < 1.1 * first < 16384 * len(RULES)

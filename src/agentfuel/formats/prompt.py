@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from agentfuel.formats.prompt_frames import SMALLEST_BYTES, Frames
+
 SYSTEM_ROLES = ("system", "developer")
 _ABSENT = Raw()
 
@@ -17,6 +19,7 @@ class Prompt(msgspec.Struct, gc=False):
         instructions: The system prompt, in formats that have a field for it.
         opening: The system and developer messages that open the transcript, separated by commas.
         messages: The rest of the transcript.
+        length: The bytes of `messages`.
         continues: The id of the history that the server holds and puts before `messages`.
         stored: Whether a later request can continue this one by its response's id.
         window: The window that the caller asked Ollama to load, or 0.
@@ -33,6 +36,7 @@ class Prompt(msgspec.Struct, gc=False):
     opening: bytes = b""
     tools: bytes = b""
     messages: list[Raw] = []
+    length: int = 0
     continues: str | None = None
     stored: bool = False
     window: int = 0
@@ -69,6 +73,7 @@ class _Request(_Settings, gc=False):
     cachedContent: Any = None
     conversation: Any = None
     previous_response_id: Any = None
+    previous_interaction_id: Any = None
     options: Any = None
     truncation: Any = None
     context_management: Any = None
@@ -80,43 +85,76 @@ class _Turn(msgspec.Struct, gc=False):
 
 _decode_request = msgspec.json.Decoder(_Request).decode
 _decode_turn = msgspec.json.Decoder(_Turn).decode
+_decode_turns = msgspec.json.Decoder(list[_Turn]).decode
 _STREAMS_UNASKED = ("ollama-chat", "ollama-generate")
+_STORED = ("openai-responses", "gemini-interactions")
+_frames = Frames[tuple[str, Prompt]]()
 _PICTURE = Raw(b'{"type":"image"}')
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 def read_prompt(format_name: str, body: bytes) -> Prompt:
     """Read a request's body. What cannot be read is left empty."""
+    long = len(body) >= SMALLEST_BYTES
+    if long and (match := _frames.match(body)):
+        (format_read, prompt), messages, length = match
+        if format_read == format_name:
+            return msgspec.structs.replace(prompt, messages=messages, length=length)
     try:
         request = _decode_request(body)
     except UNREADABLE:
         request = _read_settings(body)
     conversation = request.conversation and _name(_field(request.conversation, "id") or request.conversation)
-    continues = conversation or _name(request.previous_response_id or request.cachedContent)
+    earlier = request.previous_response_id or request.previous_interaction_id or request.cachedContent
+    continues = conversation or (earlier and _name(earlier)) or None
     if request.context and format_name == "ollama-generate":
         continues = "context"
-    messages = request.messages or _transcript(request)
+    messages, opening = request.messages or _transcript(request), 0
     # After history that the server holds, a system message is not the opening one.
-    opening = 0 if continues else _count_opening(messages)
+    while not continues and opening < len(messages):
+        try:
+            if _decode_turn(messages[opening]).role not in SYSTEM_ROLES:
+                break
+        except UNREADABLE:  # Plain text or token ids, which have no role.
+            break
+        opening += 1
     # Gemini's toolConfig holds settings, and Bedrock's holds the tools.
-    tools = request.tools or request.functions or (request.toolConfig if format_name == "bedrock" else _ABSENT)
+    tools = request.tools or request.functions or (format_name == "bedrock" and request.toolConfig)
+    system = request.system or request.instructions or request.systemInstruction or request.system_instruction
     window = request.options and _field(request.options, "num_ctx")
-    return Prompt(
-        _name(request.model),
+    rest = messages[opening:] if opening else messages
+    prompt = Prompt(
+        request.model if type(request.model) is str else None,
         format_name in _STREAMS_UNASKED if request.stream is None else bool(request.stream),
-        bool(_field(request.stream_options, "include_usage")),
+        bool(request.stream_options and _field(request.stream_options, "include_usage")),
         request.stream_options is not msgspec.UNSET,
         conversation or None,
-        bytes(request.system or request.instructions or request.systemInstruction or request.system_instruction),
-        b",".join(messages[:opening]),
-        bytes(tools),
-        messages[opening:],
+        bytes(system) if system else b"",
+        b",".join(messages[:opening]) if opening else b"",
+        bytes(tools) if tools else b"",
+        rest,
+        sum(map(len, rest)),
         continues,
-        format_name == "openai-responses",
-        window if isinstance(window, int) and window > 0 else 0,
+        format_name in _STORED,
+        window if type(window) is int and window > 0 else 0,
         request.truncation == "auto",
         bool(request.context_management),
     )
+    if long:
+        _frames.add(body, rest, (format_name, prompt))
+    return prompt
+
+
+def has_system_message(items: bytes) -> bool:
+    """Whether any of these messages, separated by commas, is a system or developer message."""
+    try:
+        turns = _decode_turns(b"[%b]" % items)
+    except UNREADABLE:
+        return False
+    for turn in turns:  # noqa: SIM110 - a generator takes longer than the rest of this.
+        if turn.role in SYSTEM_ROLES:
+            return True
+    return False
 
 
 def _read_settings(body: bytes) -> _Request:
@@ -132,16 +170,6 @@ def _transcript(request: _Request) -> list[Raw]:
         return items if isinstance(items, list) else [Raw(msgspec.json.encode(items))]
     single = request.prompt or request.inputText or request.content or request.requests or request.instances
     return ([single] if single else []) + [_PICTURE] * len(request.images or ())
-
-
-def _count_opening(messages: list[Raw]) -> int:
-    count = 0
-    try:
-        while count < len(messages) and _decode_turn(messages[count]).role in SYSTEM_ROLES:
-            count += 1
-    except UNREADABLE:
-        pass  # Plain text or token ids, which have no role.
-    return count
 
 
 def _field(value: object, name: str) -> object:

@@ -8,7 +8,7 @@ from agentfuel.formats.prompt import SYSTEM_ROLES, UNREADABLE
 
 # Only the fields named here are read, so ids, signatures, URLs and base64 are never taken for text.
 _TEXT = {"content", "text", "parts", "output", "refusal", "name", "function", "code", "stdout", "stderr"}
-_TEXT |= {"toolResult", "functionResponse", "function_response", "executableCode", "codeExecutionResult"}
+_TEXT |= {"result", "toolResult", "functionResponse", "function_response", "executableCode", "codeExecutionResult"}
 _CALLS = {"tool_calls", "function_call", "functionCall", "toolUse"}
 _JSON = {"arguments", "args", "input", "response", "json", "action"}
 _REASONING = {"thinking", "reasoning", "reasoning_content", "reasoningContent", "reasoning_details"}
@@ -16,9 +16,9 @@ _MEDIA = {"image", "document", "video", "audio", "inlineData", "inline_data", "f
 
 _PICTURE_TYPES = {"image", "image_url", "input_image", "computer_screenshot", "image_generation_call"}
 _FILE_TYPES = {"document", "file", "input_file", "input_audio", "audio_url", "video_url", "item_reference"}
-_FILE_TYPES |= {"web_search_tool_result"}
+_FILE_TYPES |= {"audio", "video", "web_search_tool_result"}
 _CALL_TYPES = {"tool_use", "server_tool_use", "function_call", "custom_tool_call"}
-_REASONING_TYPES = {"thinking", "redacted_thinking", "reasoning"}
+_REASONING_TYPES = {"thinking", "redacted_thinking", "reasoning", "thought"}
 
 
 class Content(msgspec.Struct, gc=False):

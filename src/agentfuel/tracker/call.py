@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Raw
 
-from agentfuel.formats.prompt import Prompt
+from agentfuel.formats.prompt import Prompt, has_system_message
 from agentfuel.formats.prompt_content import read_content
 from agentfuel.tracker.estimate import NOTHING, Size, size_of_content, size_of_text
 from agentfuel.tracker.preamble import Pin, Preamble
 
 # These answer a prompt that is too long with an error, unless they are told to shorten it.
-_REFUSES_OVERFLOW = {"openai", "azure", "anthropic", "google", "aws", "llama-server", "vllm"}
+REFUSES_OVERFLOW = {"openai", "azure", "anthropic", "google", "aws", "llama-server", "vllm"}
 # Templates end a transcript in different ways, by who spoke last.
 _SLACK_TOKENS = 24
 # How far above its estimate ordinary text can be, and how far the densest can.
@@ -26,7 +26,9 @@ class Call(msgspec.Struct, gc=False):
     Attributes:
         floor: The least that the server can report for this request, less its tools, if it reads all of it.
         count: The number of messages.
+        length: Their bytes.
         messages: Their size, without `asides`.
+        unread: Whether `messages` is out of date, because the call could be split without it.
         asides: Tokens of the system and developer messages that come after the opening ones.
         droppable: At most this many tokens are reasoning or the like, which a later call's template may leave out.
         ends_with_result: Whether the last message is a tool's result.
@@ -39,7 +41,9 @@ class Call(msgspec.Struct, gc=False):
     preamble: Preamble
     floor: float
     count: int = 0
+    length: int = 0
     messages: Size = NOTHING
+    unread: bool = False
     asides: float = 0
     droppable: float = 0
     ends_with_result: bool = False
@@ -48,10 +52,16 @@ class Call(msgspec.Struct, gc=False):
     compacted: bool = False
     total: int = 0
 
-    def add(self, messages: Sequence[Raw]) -> None:
-        content, style = read_content(b",".join(messages)), self.preamble.model.style
-        size = size_of_content(content, style)
+    def add(self, messages: Sequence[Raw], skim: bool) -> None:
+        """With `skim`, the messages are read only if one of them may belong to the system prompt."""
+        items = b",".join(messages)
         self.count += len(messages)
+        self.length += len(items) - len(messages) + 1
+        if skim and not has_system_message(items):
+            self.unread = True
+            return
+        content, style = read_content(items), self.preamble.model.style
+        size = size_of_content(content, style)
         self.messages += size
         self.floor += size.least
         self.ends_with_result = content.ends_with_result
@@ -63,6 +73,13 @@ class Call(msgspec.Struct, gc=False):
             self.droppable += _HIGH * optional.tokens
         if content.system:
             self.asides += size_of_text("\n".join(content.system), style.text).tokens
+
+    def sized(self) -> "Call | None":
+        """This call with its messages' size, which its total gives if they were not read. None if it has no total."""
+        if not self.unread:
+            return self
+        size = Size(self.total - sum(self.preamble.expected()) - self.asides)
+        return msgspec.structs.replace(self, messages=size, unread=False) if self.total else None
 
     def with_reply(self, tokens: int) -> "Call":
         """The history that a server holds after this call. The reply joins it, though its reasoning may not."""
@@ -84,7 +101,7 @@ class Call(msgspec.Struct, gc=False):
         return preamble.next_pin(total, tokens, self.messages - earlier.messages, earlier.preamble)
 
     def is_truncated(self, prompt: Prompt, provider: str, total: int, window: int) -> bool:
-        if prompt.edited or not total or (provider in _REFUSES_OVERFLOW and not prompt.allows_truncation):
+        if prompt.edited or not total or (provider in REFUSES_OVERFLOW and not prompt.allows_truncation):
             return False
         pin, least_of_tools = self.preamble.pin, self.preamble.tools.size.least
         if provider == "ollama" and total == window:
@@ -96,9 +113,8 @@ class Call(msgspec.Struct, gc=False):
         # Some templates put the tools in the last user message, and so have none after a tool's result.
         return total < _LOW * (self.floor + (0 if self.ends_with_result else least_of_tools)) - _SLACK_TOKENS
 
-    def confirm(self, provider: str, total: int, tools: int) -> None:
-        """Note that the server read all of this request, so no longer one can come to less."""
-        self.total = total
+    def raise_floor(self, provider: str, read: int) -> None:
+        """The server read all of this request, `read` tokens less its tools, so no longer one can come to less."""
         # Other servers add input of their own to single calls, such as the results of a search.
         sent = (self.preamble.system.tokens + self.messages.tokens) * (_HIGHEST if provider == "ollama" else 1)
-        self.floor = max(self.floor, min(total - tools, sent) - self.droppable)
+        self.floor = max(self.floor, min(read, sent) - self.droppable)

@@ -1,15 +1,18 @@
 """Recognise the earlier call that a request continues, from the messages alone."""
 
 import re
+from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 
 from msgspec import Raw
 
+from agentfuel.formats.prompt import Prompt
 from agentfuel.tracker.call import Call
-from agentfuel.tracker.recent import Recent
 
 # A turn adds a reply and the results of its tool calls. After more than this, a transcript is read from its start.
 _MOST_NEW_MESSAGES = 32
+# The part of a message that is hashed.
+_MARK = slice(-512, None)
 # Shorter messages, such as "yes" or "go on", turn up in unrelated conversations.
 _DISTINCT_BYTES = 100
 _SUMMARY = re.compile(
@@ -21,90 +24,78 @@ _COMPACTED_SHARE = 0.8
 
 
 class History:
-    """Recent calls, by their transcript. `scope` keeps the calls of different models and servers apart."""
+    """Recent calls, by the hashes of their transcripts. This runs on every call, so it calls few functions."""
 
     def __init__(self, size: int) -> None:
-        self._calls = Recent[Call](size)
-        self._traces = Recent[Call](size)
+        self._size = size
+        self._calls: OrderedDict[int, Call] = OrderedDict()
 
-    def extended(self, scope: Hashable, messages: Sequence[Raw]) -> tuple[Hashable, Call | None]:
+    def extended(self, provider: str, model: str, prompt: Prompt) -> tuple[int, Call | None]:
         """The key of this transcript, and the call whose transcript it repeats or adds to.
 
         A transcript is known by its length in messages and bytes and by its two ends. Hashing all of it would cost as
         much as parsing it.
         """
+        messages, length, key = prompt.messages, prompt.length, 0
         count = len(messages)
-        if not count:
-            return None, None
-        length, first = sum(map(len, messages)), _mark(messages[0])
-        key = _key(scope, messages, count, length, first)
-        if call := self._calls.get(key):
-            return key, call
-        for kept in range(count - 1, max(0, count - 1 - _MOST_NEW_MESSAGES), -1):
-            length -= len(messages[kept])
-            if call := self._calls.get(_key(scope, messages, kept, length, first)):
-                break
-        return key, call
+        scope = hash((provider, model, bytes(messages[0])[_MARK])) if count else 0
+        for kept in range(count, max(0, count - _MOST_NEW_MESSAGES), -1):
+            last = bytes(messages[kept - 1])
+            prefix = hash((scope, kept, length, last[_MARK]))
+            key = key or prefix
+            if call := self._calls.get(prefix):
+                return key, call
+            length -= len(last)
+        return key, None
 
-    def held(self, scope: Hashable, name: str) -> Call | None:
+    def held(self, provider: str, name: str) -> Call | None:
         """The call that left a response or a conversation with this id on the server."""
-        return self._calls.get((scope, name))
+        return self._calls.get(hash((provider, name)))
 
-    def hold(self, scope: Hashable, name: str, call: Call) -> None:
-        self._calls.put((scope, name), call)
+    def hold(self, provider: str, name: str, call: Call) -> None:
+        self.add(hash((provider, name)), call)
 
-    def add(self, key: Hashable, call: Call) -> None:
-        self._calls.put(key, call)
-
-    def add_start(self, scope: Hashable, messages: Sequence[Raw], call: Call) -> None:
-        """Remember the start of a transcript, which no call has sent on its own."""
-        self._calls.put(_key(scope, messages, len(messages), sum(map(len, messages)), _mark(messages[0])), call)
+    def add(self, key: int, call: Call) -> None:
+        self._calls[key] = call
+        while len(self._calls) > self._size:
+            self._calls.popitem(last=False)
 
     def is_compaction(self, run: Hashable, messages: Sequence[Raw], call: Call, earlier: Call | None) -> bool:
-        """Whether this transcript is a shorter one in place of a recent call's. Each call is replaced at most once."""
-        agent = run, call.preamble.system_mark, call.preamble.tools.mark
+        """Whether this transcript is a shorter one in place of a recent call's. Each call is replaced at most once.
+
+        Being shorter is no evidence, because the next of many conversations with one system prompt is shorter too. It
+        must have kept that call's last message, or say that it sums up the agent's latest conversation.
+        """
+        calls, count = self._calls, call.count
+        agent = hash((run, call.preamble.system_mark, call.preamble.tools.mark))
         start, compacted = earlier.count if earlier else 0, False
         # A compaction that keeps the first messages seems to add to a call that was followed long ago.
-        if start < call.count and (earlier is None or earlier.followed):
-            replaced = self._replaced(run, agent, messages, start)
+        if start < count and (earlier is None or earlier.followed):
+            for end in range(count - 1, max(start, count - _MOST_NEW_MESSAGES), -1):
+                if replaced := calls.get(_ending(run, messages, end)):
+                    break
+            else:
+                replaced = calls.get(agent)
+                if replaced and not (replaced.count > count and _sums_up(messages[start : start + 3])):
+                    replaced = None
             if replaced and not replaced.compacted:
-                compacted = replaced.compacted = call.messages.tokens < _COMPACTED_SHARE * replaced.messages.tokens
+                compacted = replaced.compacted = call.length < _COMPACTED_SHARE * replaced.length
                 call.grown = True
-        if earlier and start < call.count:
+        elif earlier and start < count:
             earlier.followed = True
-        self._traces.put(agent, call)
-        if call.grown and (ending := _ending(messages, call.count)):
-            self._traces.put((run, ending), call)
+        calls[agent] = call
+        if call.grown and (ending := _ending(run, messages, count)):
+            calls[ending] = call
         return compacted
 
-    def _replaced(self, run: Hashable, agent: Hashable, messages: Sequence[Raw], start: int) -> Call | None:
-        """The call whose end the messages from `start` have kept, or which they say that they sum up.
 
-        Being shorter is no evidence, because the next of many conversations with one system prompt is shorter too.
-        """
-        count = len(messages)
-        for end in range(count - 1, max(start, count - 1 - _MOST_NEW_MESSAGES), -1):
-            if call := self._traces.get((run, _ending(messages, end))):
-                return call
-        latest = self._traces.get(agent)
-        if latest and latest.count > count:
-            return latest if any(_SUMMARY.search(bytes(item)[:400]) for item in messages[start : start + 3]) else None
-        return None
+def _sums_up(messages: Sequence[Raw]) -> bool:
+    return any(_SUMMARY.search(bytes(message)[:400]) for message in messages)
 
 
-def _key(scope: Hashable, messages: Sequence[Raw], count: int, length: int, first: int) -> int:
-    return hash((scope, count, length, first, _mark(messages[count - 1]) if count > 1 else first))
-
-
-def _mark(message: Raw) -> int:
-    return hash(bytes(message)[-1024:])
-
-
-def _ending(messages: Sequence[Raw], end: int) -> Hashable:
-    """The mark of the message before `end`, or of the two before it. None if they could be anybody's."""
-    last = messages[end - 1]
-    if len(last) >= _DISTINCT_BYTES:
-        return _mark(last)
-    if end > 1 and len(last) + len(messages[end - 2]) >= _DISTINCT_BYTES:
-        return _mark(messages[end - 2]), _mark(last)
-    return None
+def _ending(run: Hashable, messages: Sequence[Raw], end: int) -> int:
+    """The hash of the message before `end`, or of the two before it. 0 if they could be anybody's."""
+    last = bytes(messages[end - 1])
+    if len(last) < _DISTINCT_BYTES and end > 1:
+        last = bytes(messages[end - 2]) + last
+    return hash((run, last[_MARK])) if len(last) >= _DISTINCT_BYTES else 0

@@ -1,6 +1,6 @@
 """The stateful estimator behind every context snapshot that agentfuel makes."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -8,13 +8,12 @@ from msgspec.structs import replace
 
 from agentfuel.data.snapshot import ContextUsage, categories_of
 from agentfuel.formats.prompt import Prompt, read_prompt
-from agentfuel.tracker.call import Call
+from agentfuel.formats.prompt_frames import UNSETTLED_MESSAGES
+from agentfuel.tracker.call import REFUSES_OVERFLOW, Call
 from agentfuel.tracker.estimate import NOTHING, Size
 from agentfuel.tracker.history import History
-from agentfuel.tracker.preamble import Preambles, fit
+from agentfuel.tracker.preamble import Preamble, Preambles, fit
 
-# Callers change the last few messages from call to call: they ask again, or move Anthropic's cache marks along.
-_UNSETTLED_MESSAGES = 4
 # History on the server that we have not seen could be of any size.
 _UNSEEN = Size(unseen=1e6)
 
@@ -42,7 +41,7 @@ class ContextTracker:
 
     def __init__(self) -> None:
         self._preambles = Preambles(1024)
-        self._history = History(4096)
+        self._history = History(16384)
 
     def snapshot(
         self,
@@ -95,19 +94,27 @@ class ContextTracker:
         run_id: str = "",
     ) -> Split:
         """Split one call's input, and remember the call. `window` is 0 if it is unknown."""
-        key, earlier, call = self._read(prompt, provider, model)
-        preamble, pin = call.preamble, call.preamble.pin
-        truncated = call.is_truncated(prompt, provider, total_tokens, window or prompt.window)
-        # The smallest total leaves the least room for error in the messages' estimate.
-        if total_tokens and not truncated and (pin is None or total_tokens < pin.total):
-            pin = preamble.pin = call.pin(total_tokens, earlier)
+        preamble, key, earlier = self._find(prompt, provider, model)
+        pin, truncated = preamble.pin, False
+        if pin and pin.total <= total_tokens and provider in REFUSES_OVERFLOW and not prompt.allows_truncation:
+            # Nothing can have been dropped, and the messages get what the pin leaves, so their size is not needed.
+            call = self._follow(prompt, preamble, earlier, provider, model, skim=True)
+        else:
+            sized = earlier and earlier.sized()
+            call = self._follow(prompt, preamble, sized, provider, model, skim=False)
+            truncated = call.is_truncated(prompt, provider, total_tokens, window or prompt.window)
+            # The smallest total leaves the least room for error in the messages' estimate.
+            if total_tokens and not truncated and (pin is None or total_tokens < pin.total):
+                pin = preamble.pin = call.pin(total_tokens, sized)
         if pin and not call.asides and pin.total <= total_tokens:
             system, tools = pin.system, pin.tools
         else:
             likely_system, likely_tools = preamble.expected()
             system, tools = fit(likely_system + call.asides, likely_tools, total_tokens)
         if not truncated:
-            call.confirm(provider, total_tokens, tools)
+            call.total = total_tokens
+            if not call.unread:
+                call.raise_floor(provider, total_tokens - tools)
 
         compacted = False
         if key:
@@ -119,34 +126,40 @@ class ContextTracker:
 
     def estimate_input(self, prompt: Prompt, *, provider: str, model: str) -> int:
         """The likely input of a call that reported none."""
-        _, earlier, call = self._read(prompt, provider, model)
-        return max(0, round(call.expected(earlier)))
+        preamble, _, earlier = self._find(prompt, provider, model)
+        earlier = earlier and earlier.sized()
+        return max(0, round(self._follow(prompt, preamble, earlier, provider, model, skim=False).expected(earlier)))
 
-    def _read(self, prompt: Prompt, provider: str, model: str) -> tuple[Hashable, Call | None, Call]:
-        """The transcript's key, the call that it continues, and its own size. Only new messages are read."""
-        scope, messages = (provider, model), prompt.messages
+    def _find(self, prompt: Prompt, provider: str, model: str) -> tuple[Preamble, int, Call | None]:
+        """The prompt's preamble, its transcript's key (0 if the server holds that), and the call that it continues."""
         if prompt.continues:
-            key, earlier = None, self._history.held(provider, prompt.continues)
-            new, opening = messages, earlier.preamble.opening if earlier else None
-        else:
-            key, earlier = self._history.extended(scope, messages)
-            new, opening = messages[earlier.count :] if earlier else messages, None
-        preamble = self._preambles.find(prompt, provider, model, opening)
+            held = self._history.held(provider, prompt.continues)
+            return self._preambles.find(prompt, provider, model, held.preamble.opening if held else None), 0, held
+        key, earlier = self._history.extended(provider, model, prompt)
+        return self._preambles.find(prompt, provider, model, None), key, earlier
+
+    def _follow(
+        self, prompt: Prompt, preamble: Preamble, earlier: Call | None, provider: str, model: str, *, skim: bool
+    ) -> Call:
+        """This call, from the earlier one and the messages added since."""
+        new = messages = prompt.messages
         if earlier is None:
-            call = Call(preamble, preamble.system.least, 0, _UNSEEN if prompt.continues else NOTHING)
+            call = Call(preamble, preamble.system.least, 0, 0, _UNSEEN if prompt.continues else NOTHING)
         else:
             call = replace(earlier, preamble=preamble, total=0)
-            if new:
+            if new := messages if prompt.continues else messages[earlier.count :]:
                 call.grown, call.followed, call.compacted = True, False, False
             if preamble.system_mark != earlier.preamble.system_mark:
                 call.floor += preamble.system.least - earlier.preamble.expected()[0]
-        if key and len(new) > _UNSETTLED_MESSAGES and len(messages) > 4 * _UNSETTLED_MESSAGES:
-            call.add(new[:-_UNSETTLED_MESSAGES])
-            self._history.add_start(scope, messages[:-_UNSETTLED_MESSAGES], replace(call, followed=True))
-            new = new[-_UNSETTLED_MESSAGES:]
+        if len(new) > UNSETTLED_MESSAGES and len(messages) > 4 * UNSETTLED_MESSAGES and not prompt.continues:
+            # So that a request which changes only its last messages does not have the others read again.
+            call.add(new[:-UNSETTLED_MESSAGES], skim)
+            settled = Prompt(messages=messages[:-UNSETTLED_MESSAGES], length=call.length)
+            self._history.add(self._history.extended(provider, model, settled)[0], replace(call, followed=True))
+            new = new[-UNSETTLED_MESSAGES:]
         if new:
-            call.add(new)
-        return key, earlier, call
+            call.add(new, skim)
+        return call
 
 
 def _plain(value: Any) -> Any:
