@@ -88,6 +88,8 @@ def test_a_label_value_stays_the_text_that_was_typed(load, value):
         ("team: search", "team: [a, b]", "budgets[0].match.team is a list"),
         ("team: search", "team: ", "budgets[0].match.team is empty"),
         ("team: search", "team: “search”", "straight quotes"),
+        ("team: search", "model: gpt-*", "patterns are not supported"),
+        ("period: ", "period:\xa0", "no-break spaces"),
         ("  - name", "    name", "budgets is a mapping; write a list"),
         ("    period", "\tperiod", "indent with spaces"),
         ("prices:", "budgets: []\nprices:", "line 7: budgets is given twice"),

@@ -55,6 +55,12 @@ def test_a_run_that_compacts_uncovers_the_next_fullest_among_many(start):
     assert (rig.value("context_used_tokens"), rig.value("context_compactions_total")) == (498, 1)
 
 
+def test_of_calls_a_runs_last_counts_and_the_fullest_without_a_run(start):
+    rig, snapshots = start(), [snapshot(900, run_id="r"), snapshot(100, run_id="r"), snapshot(500), snapshot(200)]
+    rig.post(*(call(context=one) for one in snapshots))
+    assert rig.value("context_used_tokens") == 500
+
+
 def test_an_unknown_window_gives_no_ratio_and_no_free_space_until_it_is_known(start):
     rig = start()
     rig.post(call(backend="b", model="m", context=snapshot(900, 0, run_id="r", truncated=True)))

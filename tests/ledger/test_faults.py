@@ -31,11 +31,16 @@ sys.exit(not agentfuel.flush(240))
 
 @contextmanager
 def unreliable_link(ports, chance):
-    """Passes each request to one of the sidecars, and loses a quarter of the replies."""
+    """Passes each request to one of the sidecars, and loses a quarter of the replies.
+
+    It passes only `allowance` full batches, so that the traffic cannot end before the faults do.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
+            if server.forwarded >= server.allowance:
+                return
             onward = http.client.HTTPConnection("127.0.0.1", chance.choice(ports), timeout=60)
             with suppress(OSError, http.client.HTTPException), closing(onward):
                 onward.request("POST", self.path, body, dict(self.headers))
@@ -51,7 +56,7 @@ def unreliable_link(ports, chance):
                 self.wfile.write(content)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.forwarded = server.lost = 0
+        server.forwarded = server.lost = server.allowance = 0
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -66,8 +71,8 @@ def test_the_ledger_equals_the_truth_to_the_nano_dollar(location, tmp_path, requ
 
         def traffic_flows():
             before = link.forwarded
-            until(lambda: link.forwarded > before + 1 or all(app.poll() is not None for app in apps))
-            assert link.forwarded > before + 1, "the traffic ended before the faults did"
+            link.allowance = before + 6
+            until(lambda: link.forwarded > before + 1)
             time.sleep(chance.uniform(0, 0.05))
 
         sidecars = [serve(port) for port in ports]
@@ -88,6 +93,7 @@ def test_the_ledger_equals_the_truth_to_the_nano_dollar(location, tmp_path, requ
             with closing(sqlite3.connect(location, timeout=60)) as other:
                 other.execute("BEGIN EXCLUSIVE")
                 until(lambda: metric(sidecars[0].url, "ledger_up") == 0)
+        link.allowance = float("inf")
         assert [app.wait(300) for app in apps] == [0] * PROCESSES
         assert link.lost
 

@@ -8,7 +8,15 @@ def seen(observer, response_id="", tokens=(100, 10), trace_id="t"):
     return call(usage=usage, observer=observer, response_id=response_id, trace_id=trace_id)
 
 
+def during(second, observer, response_id=""):
+    return seen(observer, response_id) | {"at": f"2027-01-15T11:00:{second:02}Z", "duration_seconds": 5}
+
+
 CASES = [
+    ([during(0, "a"), during(1, "b")], 1),
+    ([during(0, "a"), during(20, "b")], 2),
+    ([during(0, "a", "r1"), during(20, "b", "r1")], 1),
+    ([during(0, "a"), during(20, "a"), during(21, "b"), during(40, "b")], 3),
     ([seen(""), seen("a"), seen("b")], 1),
     ([seen("a"), seen("a")], 2),
     ([seen("a"), seen("a"), seen("b"), seen("b")], 2),

@@ -96,6 +96,8 @@ def test_off_loopback_nobody_writes_without_a_token(serve, caplog):
     client = serve(listen="0.0.0.0:0")
     assert "AGENTFUEL_TOKEN" in caplog.text
     assert [client.post(path, json=batch()).status_code for path in WRITES] == [401] * 3
+    with pytest.raises(HTTPError, match="401"):
+        post_records(client.url, [call()] * 10_000)
     assert client.get("/metrics").status_code == 200
 
 

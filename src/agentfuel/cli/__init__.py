@@ -1,5 +1,7 @@
 """The `agentfuel` command. Each subcommand is the `command` of the module named after it, loaded when it is needed."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -35,3 +37,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="agentfuel")
 def main() -> None:
     """Cost and context-window gauges for LLM agents."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label can be in any script, whatever the terminal takes

@@ -61,9 +61,7 @@ def command(
     for index, key in enumerate(keys):
         if groups and key not in _BUILT_IN and not any(group[index] for group in groups):
             hint = nearest(key, {*_BUILT_IN, *settings.labels} - {key})
-            click.echo(
-                f"No call in this range has the label {key}; {hint}see --help".replace("? see", "? See"), err=True
-            )
+            click.echo(f"No call in this range has the label {key}; {hint}".rstrip("; "), err=True)
     dated = [index for index, key in enumerate(keys) if key in ("day", "month")]
     groups = dict(sorted(groups.items(), key=lambda item: ([item[0][i] for i in dated], -item[1][0], item[0])))
     names = [f"label_{key}" if key in _COLUMNS else key for key in keys]

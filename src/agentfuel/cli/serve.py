@@ -1,5 +1,6 @@
 """`agentfuel serve`"""
 
+import gc
 import logging
 import queue
 import signal
@@ -33,10 +34,11 @@ def command(config: str | None, listen: str | None, ledger: str | None) -> None:
 
     sidecar = Sidecar(load_config(config, listen=listen, ledger=ledger))
     sidecar.start()
+    gc.freeze()  # or every full collection would walk the price table and all the modules again
     while _next(signals) not in (signal.SIGTERM, signal.SIGINT):
         try:
             sidecar.reload(load_config(config, listen=listen, ledger=ledger))
-            log.info("reloaded the configuration")
+            log.info("reloaded the configuration; budgets: %d", len(sidecar.engine.config.budgets))
         except ConfigError as error:
             sidecar.engine.config_error = str(error)
             log.error("keeping the old configuration: %s", error)

@@ -67,7 +67,7 @@ _BACKEND: dict[str, Reader] = {
     "context_window": values.count,
 }
 _PRICE: dict[str, Reader] = {
-    "model": values.name,
+    "model": values.exact,
     **dict.fromkeys(("input", "output", "cache_read", "cache_write", "cache_write_1h"), values.rate),
     "backend": values.name,
 }
@@ -76,7 +76,7 @@ _BUDGET: dict[str, Reader] = {
     "limit_usd": values.limit,
     "period": values.period,
     "timezone": values.timezone,
-    "match": _mapping_of(values.name, "{team: search}"),
+    "match": _mapping_of(values.exact, "{team: search}"),
     "per": values.name,
     "enforce": values.switch,
 }

@@ -44,6 +44,8 @@ def read_yaml(path: Path) -> Any:
         # Not str(error), which quotes the line, and so perhaps a database password.
         lines = sorted({mark.line + 1 for mark in (error.context_mark, error.problem_mark) if mark})
         fix = "indent with spaces" if "'\\t'" in str(error.problem) else "check the indentation, quotes and brackets"
+        if "\xa0".encode() in content:
+            fix = "the file has no-break spaces, as text from a web page can; retype them"
         raise ConfigError(f"line {' to '.join(map(str, lines))}: {error.problem}; {fix}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"at byte {error.position}: {error.reason}; save the file as UTF-8") from None

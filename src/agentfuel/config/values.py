@@ -62,6 +62,13 @@ def name(value: object, where: str) -> str:
     return result
 
 
+def exact(value: object, where: str) -> str:
+    """A value to match. A pattern would match no call, and its budget would stay at 0 without a word."""
+    if "*" in (result := name(value, where)):
+        refuse(where, value, "patterns are not supported, so write each exact value (or `per` in a budget)")
+    return result
+
+
 def _number(value: object, where: str, example: str, *, unit: str = "") -> float:
     digits = text(value, where).lower()
     digits = re.sub(unit, "", digits) if unit else digits

@@ -75,7 +75,7 @@ class Batch:
             stands = bool(usage.total_cost_usd) and source != "config"
             if not stands and usage.cache_read_tokens + usage.cache_write_tokens > usage.input_tokens:
                 return "usage: the cache tokens exceed input_tokens, which must include them"
-            if not stands:
+            if not stands and (usage.unpriced_calls or not cost):
                 record = _with_unpriced_calls(record, priced=cost is not None)
         key = "u" + record.id
         if key not in self.keys:

@@ -10,11 +10,11 @@ from agentfuel.data.records import ContextRecord, EventRecord, RunRecord, ToolRe
 from agentfuel.data.settings import Config
 from agentfuel.data.usage import NANO
 from agentfuel.engine.batch import Batch, Group
-from agentfuel.engine.gauges import Contexts, Runs
+from agentfuel.engine.gauges import Contexts, Runs, fullness
 from agentfuel.engine.samples import Exemplar, Samples
 from agentfuel.engine.series import Row, Scrape, Table, call_key, call_labels
 from agentfuel.engine.totals import MAX_ACCOUNTS, Totals
-from agentfuel.ledger.entries import COUNTS, Entry, read_subject
+from agentfuel.ledger.entries import COUNTS, Entry
 from agentfuel.pricing.records import price_record
 
 RECORD_OUTCOMES = ("accepted", "duplicate", "rejected", "dropped")
@@ -72,11 +72,11 @@ class Counting:
         now = batch.now
         for group, entry in zip(batch.groups, entries, strict=True):
             self._count_calls(group, entry, now)
-            if entry.source and totals.budgets:
-                for budget, account in totals.accounts(entry.slot, read_subject(entry.subject)):
-                    if (budget.name, budget.period) in self._budgets:
-                        row = self._account(budget.name, budget.period, account, now)
-                        row.cell("budget_cost_usd_total").value += entry.cost_nanousd
+            for budget, account in totals.accounts(entry.slot, entry.subject) if entry.source else ():
+                # Just after a reload, the totals can still be those of the old budgets.
+                if (budget.name, budget.period) in self._budgets:
+                    row = self._account(budget.name, budget.period, account, now)
+                    row.cell("budget_cost_usd_total").value += entry.cost_nanousd
         for _, record in batch.others:
             if isinstance(record, ToolRecord):
                 self._count_tool(record, now)
@@ -119,12 +119,24 @@ class Counting:
             row.cell("model_call_duration_seconds").observe(durations)
         if waits := [seconds for call in calls if (seconds := call.time_to_first_chunk_seconds) is not None]:
             row.cell("time_to_first_chunk_seconds").observe(waits)
-        if seen := [(call, call.context) for call in calls if call.context]:
-            self._count_snapshots(row, [snapshot for _, snapshot in seen])
-            for call, snapshot in seen:
-                # A call that comes from a spool, long after, says nothing about any window that is open now.
-                if not self._is_late(at := _seconds(call.at, now) + (call.duration_seconds or 0), now):
-                    self.contexts.add(row, snapshot, at, now, late=False)
+        if snapshots := [call.context for call in calls if call.context]:
+            self._count_snapshots(row, snapshots)
+            self._show_snapshots(row, calls, now)
+
+    def _show_snapshots(self, row: Row, calls: list[UsageRecord], now: float) -> None:
+        """Only the last of each run can come to be shown, and the fullest of those that belong to none."""
+        fullest = None
+        for call in {call.context.run_id or id(call): call for call in calls if call.context}.values():
+            at, snapshot = _seconds(call.at, now) + (call.duration_seconds or 0), call.context
+            # A call that comes from a spool, long after, says nothing about any window that is open now.
+            if not snapshot or self._is_late(at, now):
+                continue
+            if snapshot.run_id:
+                self.contexts.add(row, snapshot, at, now, late=False)
+            elif not fullest or fullness(snapshot) >= fullness(fullest):
+                fullest = snapshot
+        if fullest:
+            self.contexts.add(row, fullest, now, now, late=False)
 
     def _count_snapshots(self, row: Row, snapshots: Iterable[ContextRecord]) -> None:
         truncations, compactions = row.cell("context_truncations_total"), row.cell("context_compactions_total")

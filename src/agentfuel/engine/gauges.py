@@ -63,13 +63,17 @@ class _Peaks(Generic[T]):
             yield labels, max(reversed(held.values()), key=lambda candidate: candidate.rank).item
 
 
+def fullness(snapshot: ContextRecord) -> tuple[float, int]:
+    total, window = snapshot.total_tokens, snapshot.context_window
+    return total / window if window else 0, total
+
+
 class Contexts(_Peaks[ContextRecord]):
     def add(self, row: Row, snapshot: ContextRecord, at: float, now: float, *, late: bool) -> None:
         """A late snapshot is shown only while there is no other."""
-        total, window = snapshot.total_tokens, snapshot.context_window
-        rank = (not late, total / window if window else 0, total)
+        rank = (not late, *fullness(snapshot))
         # A sender repeats a snapshot once it has learnt the window, and that one must win whatever its time.
-        self.put(row, snapshot.run_id, _Candidate(rank, now, at if window else 0, snapshot))
+        self.put(row, snapshot.run_id, _Candidate(rank, now, at if snapshot.context_window else 0, snapshot))
 
     def collect(self, samples: Samples) -> None:
         for labels, snapshot in self:

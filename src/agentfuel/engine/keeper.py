@@ -67,7 +67,7 @@ class Keeper:
         """Write a batch, dropping from it what the ledger has already. Returns each remaining group's sum."""
         ledger, now = self.ledger, batch.now
         with ledger.transaction(write=True):
-            batch.drop(batch.keys - ledger.claim(list(batch.keys), now))
+            batch.drop(ledger.claim(batch.keys, now))
             batch.drop({"u" + twin for twin in ledger.twins(batch.traced_calls(), now)})
             entries = [group.entry() for group in batch.groups]
             costs = ledger.add(entries, now)

@@ -4,10 +4,11 @@ A period is summed from the ledger once. After that it follows the journal, whic
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from heapq import nlargest
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 from agentfuel.budgets import period_bounds
 from agentfuel.data.catalogue import OVERFLOW
@@ -24,32 +25,33 @@ MAX_ACCOUNTS = 10_000
 """A budget with `per` sums every value, but shows only this many of the costliest, and all that are spent."""
 
 
-class _Window:
+K = TypeVar("K")
+
+
+class _Window(Generic[K]):
     def __init__(self, period: Period, timezone: str, now: float) -> None:
         self.period, self.loaded = period, False
         self.bounds = period_bounds(period, timezone, datetime.fromtimestamp(now, UTC))
         self.start, self.end = (int(bound.timestamp()) for bound in self.bounds)
+        self.spent: defaultdict[K, int] = defaultdict(int)
 
-    def add(self, subject: Subject, nanousd: int) -> None:
+    def holds(self, at: float) -> bool:
+        return self.start <= at < self.end
+
+    def key_of(self, subject: Subject) -> K | None:
+        """What this subject's spend is summed under, if it counts here."""
         raise NotImplementedError
 
 
-W = TypeVar("W", bound=_Window)
-
-
-def _current(window: W | None, now: float) -> W | None:
-    return window if window and window.start <= now < window.end else None
-
-
-class _BudgetWindow(_Window):
+class _BudgetWindow(_Window[str]):
     def __init__(self, budget: Budget, now: float) -> None:
         super().__init__(budget.period, budget.timezone, now)
         self.budget = budget
-        self.spent = defaultdict(int, {} if budget.per else {budget.name: 0})
+        if not budget.per:
+            self.spent[budget.name] = 0
 
-    def add(self, subject: Subject, nanousd: int) -> None:
-        if account := self.budget.account(subject.backend, subject.model, subject.agent, subject.labels):
-            self.spent[account] += nanousd
+    def key_of(self, subject: Subject) -> str | None:
+        return self.budget.account(subject.backend, subject.model, subject.agent, subject.labels)
 
     def balance(self) -> Balance:
         spent: dict[str, int] = self.spent
@@ -59,21 +61,20 @@ class _BudgetWindow(_Window):
         return Balance(self.budget, {account: nanousd / NANO for account, nanousd in spent.items()}, *self.bounds)
 
 
-class _SpendWindow(_Window):
+class _SpendWindow(_Window[Key]):
     """Spend by label set. The day and the month share `label_sets`, and so one limit."""
 
     def __init__(self, period: Period, config: Config, label_sets: dict[Key, Labels], now: float) -> None:
         super().__init__(period, config.timezone, now)
         self.label_sets, self._config, self._names = label_sets, config, call_labels(config.labels)
-        self.spent: defaultdict[Key, int] = defaultdict(int)
 
-    def add(self, subject: Subject, nanousd: int) -> None:
+    def key_of(self, subject: Subject) -> Key:
         key = call_key(subject.backend, subject.model, subject.agent, subject.labels, self._config.labels)
         if key not in self.label_sets and len(self.label_sets) >= self._config.max_series:
             key = (OVERFLOW,) * len(key)
         if key not in self.label_sets:
             self.label_sets[key] = Labels(zip(self._names, key, strict=True))
-        self.spent[key] += nanousd
+        return key
 
 
 class Totals:
@@ -85,18 +86,24 @@ class Totals:
 
     def __init__(self, config: Config, now: float, earlier: "Totals | None" = None) -> None:
         self.config, self.ledger_id, self.serial = config, "", -1
-        self.month: _SpendWindow = _current(earlier and earlier.month, now) or _SpendWindow("month", config, {}, now)
-        label_sets = self.month.label_sets
-        self.day: _SpendWindow = _current(earlier and earlier.day, now) or _SpendWindow("day", config, label_sets, now)
-        self.budgets: list[_BudgetWindow] = [
-            _current(earlier and earlier.budgets[index], now) or _BudgetWindow(budget, now)
-            for index, budget in enumerate(config.budgets)
-        ]
-        self._windows: list[_Window] = [self.month, self.day, *self.budgets]
+        self.month: _SpendWindow = _SpendWindow("month", config, {}, now)
+        if earlier and earlier.month.holds(now):
+            self.month = earlier.month
+        self.day: _SpendWindow = _SpendWindow("day", config, self.month.label_sets, now)
+        if earlier and earlier.day.holds(now):
+            self.day = earlier.day
+        kept = {window.budget.name: window for window in earlier.budgets if window.holds(now)} if earlier else {}
+        self.budgets: list[_BudgetWindow] = [kept.get(one.name) or _BudgetWindow(one, now) for one in config.budgets]
+        self._windows: list[_Window[Any]] = [self.month, self.day, *self.budgets]
+        self._accounts = lru_cache(maxsize=4096)(self._find_accounts)
+
+    def _find_accounts(self, subject_text: str) -> list[tuple[_BudgetWindow, str]]:
+        subject = read_subject(subject_text)
+        return [(window, account) for window in self.budgets if (account := window.key_of(subject))]
 
     def holds(self, now: float) -> bool:
         """Whether these are still the present periods."""
-        return all(_current(window, now) for window in self._windows)
+        return all(window.holds(now) for window in self._windows)
 
     def load(self, ledger: Ledger) -> None:
         """Sum the ledger, inside a transaction, with one query for each distinct period."""
@@ -109,24 +116,26 @@ class Totals:
             for text, nanousd in ledger.costs_between(start, end):
                 subject = read_subject(text)
                 for window in windows:
-                    window.add(subject, nanousd)
+                    if key := window.key_of(subject):
+                        window.spent[key] += nanousd
         self.ledger_id, self.serial = ledger.id, ledger.serial
 
     def follow(self, costs: Iterable[Cost]) -> None:
         """Add the ledger's next batch."""
         for slot, text, nanousd in costs:
-            subject = read_subject(text)
-            for window in self._windows:
-                if window.start <= slot < window.end:
-                    window.add(subject, nanousd)
+            if self.month.holds(slot):
+                key = self.month.key_of(read_subject(text))
+                self.month.spent[key] += nanousd
+                if self.day.holds(slot):
+                    self.day.spent[key] += nanousd
+            for window, account in self._accounts(text):
+                if window.holds(slot):
+                    window.spent[account] += nanousd
         self.serial += 1
 
-    def accounts(self, slot: int, subject: Subject) -> Iterator[tuple[Budget, str]]:
+    def accounts(self, slot: int, subject_text: str) -> list[tuple[Budget, str]]:
         """Where such a call burns budget. One that comes in late, from an earlier period, burns none."""
-        for window in self.budgets:
-            account = window.budget.account(subject.backend, subject.model, subject.agent, subject.labels)
-            if account and slot >= window.start:
-                yield window.budget, account
+        return [(window.budget, account) for window, account in self._accounts(subject_text) if slot >= window.start]
 
     def balances(self) -> list[Balance]:
         return [window.balance() for window in self.budgets]

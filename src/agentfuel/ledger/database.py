@@ -23,11 +23,13 @@ class Database:
     Attributes:
         name: Where it is, without any secret.
         each: A subquery that gives the strings of a JSON array, passed as a parameter, in the column `value`.
-        compact: What to append to a CREATE TABLE whose rows are found by their primary key alone.
+        insert_new: The verb for inserting many rows that are known to be new.
+        compact: What to append to a CREATE TABLE whose rows are small.
     """
 
     name: str
     each: str
+    insert_new: str
     compact: str
     _errors: tuple[type[Exception], ...]
     _connection: Any = None
@@ -79,6 +81,8 @@ class Database:
 
 class SQLite(Database):
     each = "SELECT value FROM json_each(?)"
+    # A statement that could fail halfway first copies each page that it changes, which doubles its cost.
+    insert_new = "INSERT OR IGNORE"
     compact = "WITHOUT ROWID"
     _errors = (sqlite3.Error, OSError)
 
@@ -119,6 +123,7 @@ class SQLite(Database):
 
 class PostgreSQL(Database):
     each = "SELECT value FROM json_array_elements_text(?::json)"
+    insert_new = "INSERT"
     compact = ""
     _WRITE_LOCK = int.from_bytes(b"agntfuel")
 
@@ -132,9 +137,9 @@ class PostgreSQL(Database):
         try:
             given = psycopg.conninfo.conninfo_to_dict(url)
         except (psycopg.Error, ValueError):
-            given = {}
+            given = {"port": "unreadable"}
         place = "".join(f"{given.get(key, '')} " for key in ("host", "port", "dbname"))
-        if "@" in place or not re.fullmatch(r"[\d,]*", str(given.get("port", ""))) or not given:
+        if "@" in place or not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
             raise ConfigError(
                 "ledger: expected postgresql://USER:PASSWORD@HOST:PORT/DATABASE; "
                 "percent-encode any of @ / ? % in the password, or put it in PGPASSWORD"
@@ -158,7 +163,7 @@ class PostgreSQL(Database):
         self._connection.execute(
             f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{WAIT_SECONDS}s';"
             "SET LOCAL idle_in_transaction_session_timeout = '20s'; SET LOCAL enable_seqscan = off;"
-            f"SET LOCAL jit = off; SELECT pg_advisory_xact_lock({self._WRITE_LOCK})"
+            f"SET LOCAL jit = off; SET LOCAL synchronous_commit = on; SELECT pg_advisory_xact_lock({self._WRITE_LOCK})"
         )
 
     def _describe(self, error: Exception) -> str:

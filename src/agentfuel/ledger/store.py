@@ -62,14 +62,15 @@ class Ledger:
             if "fuel_head" not in database.tables():
                 schema.create(database)
 
-    def claim(self, ids: Sequence[str], now: float) -> set[str]:
-        """Remember these ids, and return those that are new."""
-        # "WHERE true" keeps SQLite from reading ON CONFLICT as part of a join.
-        statement = (
-            f"INSERT INTO fuel_ids SELECT value, ? FROM ({self.database.each}) AS ids WHERE true "
-            "ON CONFLICT DO NOTHING RETURNING id"
-        )
-        return {key for (key,) in self.database.execute(statement, int(now // DAY_SECONDS), _json(ids)).fetchall()}
+    def claim(self, ids: set[str], now: float) -> set[str]:
+        """Remember these ids, and return those that were known already."""
+        database, listed = self.database, _json(sorted(ids))
+        query = f"SELECT id FROM ({database.each}) AS listed CROSS JOIN fuel_ids WHERE id = value"
+        if known := {key for (key,) in database.execute(query, listed)}:
+            listed = _json(sorted(ids - known))
+        statement = f"{database.insert_new} INTO fuel_ids SELECT value, ? FROM ({database.each}) AS listed"
+        database.execute(statement, int(now // DAY_SECONDS), listed)
+        return known
 
     def twins(self, records: Iterable[UsageRecord], now: float) -> set[str]:
         """The ids of those new, traced records that repeat another observer's. Call `add` afterwards."""

@@ -1,17 +1,23 @@
 """Tell when two libraries report the same model call.
 
 Calls of one trace from different observers are one call if their response ids are equal and so is one of their token
-counts, or, where an id is lacking, if both counts are. They pair one to one, and the first to arrive is counted.
+counts, or, where an id is lacking, if both counts are and their times overlap. They pair one to one, and the first to
+arrive is counted.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import islice
 
 import msgspec
 
 from agentfuel.data.records import UsageRecord
 from agentfuel.ledger.database import Database
+
+CLOCK_SLACK_SECONDS = 2
+MAX_TRIED = 1000
+"""Unpaired calls with the very same counts that a new one is compared with."""
 
 
 class Sighting(msgspec.Struct, array_like=True, gc=False):
@@ -19,10 +25,17 @@ class Sighting(msgspec.Struct, array_like=True, gc=False):
 
     id: str
     at: datetime | None
+    duration_seconds: float | None
     input_tokens: int
     output_tokens: int
     response_id: str
     twin_of: str = ""
+
+    def may_overlap(self, other: "Sighting") -> bool:
+        if not (self.at and other.at) or self.duration_seconds is None or other.duration_seconds is None:
+            return True
+        later = (other.at - self.at).total_seconds()
+        return -other.duration_seconds - CLOCK_SLACK_SECONDS <= later <= self.duration_seconds + CLOCK_SLACK_SECONDS
 
 
 _encode = msgspec.json.encode
@@ -35,37 +48,36 @@ class _Trace:
     def __init__(self) -> None:
         self._calls: defaultdict[object, list[Sighting]] = defaultdict(list)
         self._seen: set[tuple[str, str]] = set()
-        self._passed: defaultdict[tuple[object, str], int] = defaultdict(int)
+        self._unpaired: dict[tuple[object, str], tuple[int, list[Sighting]]] = {}
 
     def add(self, observer: str, call: Sighting) -> None:
         self._seen.add((call.twin_of or call.id, observer))
         if not call.twin_of:
-            tokens = call.input_tokens, call.output_tokens
-            self._calls["tokens", tokens, bool(call.response_id)].append(call)
+            self._calls[call.input_tokens, call.output_tokens, bool(call.response_id)].append(call)
             if call.response_id:
                 self._calls["input", call.response_id, call.input_tokens].append(call)
                 self._calls["output", call.response_id, call.output_tokens].append(call)
 
     def twin_of(self, observer: str, call: Sighting) -> str:
         tokens, response = (call.input_tokens, call.output_tokens), call.response_id
-        keys: list[object] = [("output", response, tokens[1]), ("input", response, tokens[0])]
-        for key in (*(keys if response else [("tokens", tokens, True)]), ("tokens", tokens, False)):
-            calls = self._calls.get(key, ())
-            for index in range(self._passed[key, observer], len(calls)):
-                if (calls[index].id, observer) not in self._seen:
-                    return calls[index].id
-                self._passed[key, observer] = index + 1
+        by_id: list[object] = [("output", response, tokens[1]), ("input", response, tokens[0])] if response else []
+        for key in (*(by_id or [(*tokens, True)]), (*tokens, False)):
+            calls = self._calls.get(key, [])
+            looked_at, unpaired = self._unpaired.get((key, observer), (0, []))
+            unpaired += [one for one in calls[looked_at:] if (one.id, observer) not in self._seen]
+            self._unpaired[key, observer] = len(calls), unpaired
+            for index, other in enumerate(islice(unpaired, MAX_TRIED)):
+                if (other.id, observer) not in self._seen and (key in by_id or call.may_overlap(other)):
+                    return unpaired.pop(index).id
         return ""
 
 
 def note_calls(database: Database, records: Iterable[UsageRecord], serial: int, today: int) -> set[str]:
     """Store these new, traced calls, and return the ids of those that another observer has reported already."""
     new: defaultdict[tuple[str, str], list[Sighting]] = defaultdict(list)
-    for record in records:
-        usage = record.usage
-        new[record.trace_id, record.observer].append(
-            Sighting(record.id, record.at, usage.input_tokens, usage.output_tokens, record.response_id)
-        )
+    for r in records:
+        call = Sighting(r.id, r.at, r.duration_seconds, r.usage.input_tokens, r.usage.output_tokens, r.response_id)
+        new[r.trace_id, r.observer].append(call)
     if not new:
         return set()
     twins = set()

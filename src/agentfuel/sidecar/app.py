@@ -20,14 +20,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from agentfuel.engine import BatchError, Engine
 from agentfuel.engine.samples import CONTENT_TYPES, exposition
 from agentfuel.ledger import LedgerError
+from agentfuel.sidecar import otlp, status
 from agentfuel.sidecar.guard import Guard
-from agentfuel.sidecar.http import RETRY, read_body
+from agentfuel.sidecar.http import RETRY, discard_body, read_body
 
 
 def build_app(engine: Engine, guard: Callable[[], Guard]) -> Starlette:
     """`guard` is asked at each request, since a reload can change the token."""
-    from agentfuel.sidecar import otlp, status
-
     # Writers can all be stuck on the ledger, so readers have threads of their own.
     readers, writers = anyio.CapacityLimiter(2), asyncio.Semaphore(4)
 
@@ -61,6 +60,7 @@ def build_app(engine: Engine, guard: Callable[[], Guard]) -> Starlette:
             try:
                 guard().check(scope["method"], Headers(scope=scope))
             except HTTPException as refusal:
+                await discard_body(Request(scope, receive))
                 return await _refusal(refusal)(scope, receive, send)
             try:
                 return await inner(scope, receive, send)

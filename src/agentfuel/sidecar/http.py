@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import io
 import zlib
+from contextlib import suppress
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -24,13 +25,14 @@ async def read_body(request: Request) -> bytes:
     """The body, unzipped. Raises an `HTTPException` that says what is wrong with it."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
+        await discard_body(request)
         raise HTTPException(415, "the Content-Encoding must be gzip, or none")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        await discard_body(request)
+        raise _too_large()
     chunks, size = [], 0
     try:
         async with asyncio.timeout(BODY_SECONDS):
-            if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-                await _discard(request)
-                raise _too_large()
             async for chunk in request.stream():
                 if (size := size + len(chunk)) > MAX_BODY_BYTES:
                     raise _too_large()
@@ -46,16 +48,13 @@ async def read_body(request: Request) -> bytes:
     return body
 
 
-async def _discard(request: Request) -> None:
-    """Most clients read no answer until they have sent everything, and would see a broken pipe in place of the 413."""
-    if "expect" in request.headers:
-        return
-    try:
-        async with asyncio.timeout(1):
-            async for _ in request.stream():
-                pass
-    except TimeoutError:
-        return
+async def discard_body(request: Request) -> None:
+    """Most clients read no answer until they have sent everything, and would see a broken pipe for our refusal."""
+    if "expect" not in request.headers:
+        with suppress(TimeoutError, ClientDisconnect):
+            async with asyncio.timeout(1):
+                async for _ in request.stream():
+                    pass
 
 
 def _hold(request: Request, size_bytes: int) -> None:

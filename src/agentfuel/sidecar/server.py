@@ -13,7 +13,7 @@ from agentfuel import pricing
 from agentfuel.config.values import split_address
 from agentfuel.data.errors import ConfigError
 from agentfuel.data.settings import Config
-from agentfuel.engine import Engine
+from agentfuel.engine import Engine, otlp_metrics
 from agentfuel.sidecar.app import build_app
 from agentfuel.sidecar.guard import SET_A_TOKEN, Guard, find_token
 
@@ -50,8 +50,6 @@ class Sidecar:
 
     def start(self) -> None:
         """Return once it listens. Raises `ConfigError` if it cannot."""
-        from agentfuel.engine import otlp_metrics
-
         config = self.engine.config
         settings = uvicorn.Config(
             build_app(self.engine, lambda: self._guard),

@@ -1,0 +1,56 @@
+"""The CPU time that a server spends on one GET /metrics, beside OpenTelemetry's Prometheus exporter."""
+
+import json
+import statistics
+import tempfile
+from pathlib import Path
+
+from sidecars import server, sidecar, write_history
+from table import Row
+from workers import HERE, environment
+
+ROUNDS = 11
+
+
+def fill(target, sets):
+    """A label set has ten series: eight counters, and the day's and the month's cost."""
+    usage = {"input_tokens": 100, "output_tokens": 10, "total_cost_usd": 0.00141}
+    call = {"kind": "usage", "backend": "openai", "model": "gpt-4o", "usage": usage}
+    records = [call | {"id": str(n), "agent": f"agent-{n}", "labels": {"team": f"team-{n % 4}"}} for n in range(sets)]
+    target.request("/v1/records", json.dumps({"records": records}).encode())
+
+
+def race(series, *servers):
+    """Each server's median milliseconds, over alternating rounds."""
+    times = [[] for _ in servers]
+    for _ in range(ROUNDS):
+        for one, spent in zip(servers, times, strict=True):
+            started = one.cpu_seconds()
+            body = one.request("/metrics")
+            spent.append((one.cpu_seconds() - started) * 1000)
+            assert series <= body.count(b"\nagentfuel_") < series * 1.05
+    return [statistics.median(spent) for spent in times]
+
+
+def beside_the_peer(folder, python, series):
+    peer = server(lambda port: [python, HERE / "scrape_peer.py", str(port), str(series // 10)])
+    with peer as theirs, sidecar(Path(folder, f"{series}.db"), max_series=series) as ours:
+        fill(ours, series // 10)
+        own, other = race(series, ours, theirs)
+    return Row(f"Scrape of {series:,} series", own, "OpenTelemetry's exporter", other, "ms", 0.4)
+
+
+def beside_a_new_ledger(folder):
+    # The old calls' agents are among the new ones, so that both sidecars have the same series.
+    write_history(Path(folder, "large.db"))
+    with sidecar(Path(folder, "large.db")) as large, sidecar(Path(folder, "new.db")) as new:
+        fill(large, 1000)
+        fill(new, 1000)
+        slow, quick = race(10_000, large, new)
+    return Row("Scrape of 10,000 series, 10 million calls in the ledger", slow, "a new ledger", quick, "ms", 1.2)
+
+
+def rows():
+    python = environment("prometheus", ["opentelemetry-exporter-prometheus"])
+    with tempfile.TemporaryDirectory() as folder:
+        return [*(beside_the_peer(folder, python, series) for series in (10_000, 100_000)), beside_a_new_ledger(folder)]
