@@ -36,7 +36,7 @@ WINDOW = "agent, backend, model"
 FILL, USED = calls("context_utilization_ratio"), calls("context_used_tokens")
 LEVELS: Steps = {None: "green", 0.8: "orange", 0.9: "red"}
 ANY_IS_BAD: Steps = {None: "green", 0.5: "red"}
-NO_CALLS, NO_WINDOW = "No calls", "No known window"
+NO_CALLS, NO_WINDOW = "No calls", "Unknown"
 
 
 def at_most(edge: float) -> str:

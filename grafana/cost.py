@@ -20,6 +20,7 @@ from grafana.panels import (
     graph,
     increase,
     labelled,
+    or_none,
     own,
     query,
     rate,
@@ -150,7 +151,7 @@ def budgets() -> list[AnyPanel]:
             decimals=0,
             mappings=words({-1: ("needs rules", "text")}),
         ),
-        column("Burn", f"{recent} / {pace}", "suffix:x", 75, {None: "text", 6: "orange", 14.4: "red"}, decimals=1),
+        column("Burn", f"{recent} / {pace}", "suffix:x", 85, {None: "text", 6: "orange", 14.4: "red"}, decimals=1),
         column(
             "Runs out in",
             runs_out,
@@ -165,14 +166,14 @@ def budgets() -> list[AnyPanel]:
     burn = graph(
         "Burn against the allowed pace",
         "At 1x a budget lasts exactly its period. A weekly or monthly budget pages after an hour above the red line, "
-        "or six hours above the orange one.",
+        "or six hours above the orange one. Below 0.1x is off the scale.",
         "suffix:x",
         "No budget is configured",
         query(f"{rate(charges, BUDGET)} / {pace} > 0", "{{budget}}"),
     )
     # A runaway burns at 100, and would flatten everything near 1 on a linear axis.
-    logarithmic = common.ScaleDistributionConfig().type(ScaleDistribution.SYMLOG).log(10).linear_threshold(1)
-    burn.scale_distribution(logarithmic).axis_soft_max(20)
+    logarithmic = common.ScaleDistributionConfig().type(ScaleDistribution.LOG).log(10)
+    burn.scale_distribution(logarithmic).min(0.1).decimals(1).axis_soft_max(20)
     return [table.span(17).height(8), ruled(burn, {1: "green", 6: "orange", 14.4: "red"}).span(7).height(8)]
 
 
@@ -272,7 +273,7 @@ def health() -> list[AnyPanel]:
 
 
 def dashboard() -> Dashboard:
-    month = bar("Spent", ledger("month", "team"), DOLLARS, {None: "blue"}, decimals=2)
+    month = bar("Spent", or_none(ledger("month", "team"), "team"), DOLLARS, {None: "blue"}, decimals=2)
     return board(
         "agentfuel-cost",
         "Cost and budgets",

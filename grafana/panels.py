@@ -49,7 +49,15 @@ def labelled(expression: str, label: str, value: str) -> str:
     return f'label_replace({expression}, "{label}", "{value}", "", "")'
 
 
+def or_none(expression: str, label: str) -> str:
+    """Name the series of calls made outside any agent or team, which Grafana would call "Value"."""
+    return f'label_replace({expression}, "{label}", "(none)", "{label}", "")'
+
+
 def query(expression: str, legend: str = "__auto") -> prometheus.Dataquery:
+    for label in ("agent", "team"):
+        if f"{{{{{label}}}}}" in legend:
+            expression = or_none(expression, label)
     return prometheus.Dataquery().datasource(_SOURCE).expr(expression).legend_format(legend).range()
 
 
@@ -84,7 +92,8 @@ def figure(title: str, about: str, expression: str, unit: str, empty: str, steps
     return (
         _panel(stat.Panel(), title, about, empty, [query(expression).instant()])
         .unit(unit)
-        .thresholds(_thresholds(steps))
+        # The text for no value takes the lowest colour, and must not be a reassuring green.
+        .thresholds(_thresholds({None: "text", -1: steps[None]} | {at: shade for at, shade in steps.items() if at}))
         .graph_mode(style.BigValueGraphMode.NONE)
         .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
         .text(common.VizTextDisplayOptions().value_size(30))

@@ -16,7 +16,8 @@ ANYWHERE = "--listen", "127.0.0.1:0"
 
 def demo(home, *options, **settings):
     command = [program("agentfuel"), "demo", *options]
-    return subprocess.run(command, cwd=home, env=clean_env(home, **settings), capture_output=True, text=True)
+    env = clean_env(home, **settings)
+    return subprocess.run(command, cwd=home, env=env, capture_output=True, text=True, timeout=120)
 
 
 def test_it_shows_every_feature_and_stops_cleanly_on_ctrl_c(tmp_path):
@@ -100,9 +101,10 @@ def test_it_pushes_to_a_running_sidecar_with_the_token(tmp_path, token):
     assert ("AGENTFUEL_TOKEN" in done.stderr) == (token == "wrong")
 
 
-def test_a_real_model_is_asked_instead_of_the_scripts(tmp_path, models):
-    done = demo(tmp_path, *ANYWHERE, "--model=ollama/smol", "--duration=4", "--speed=10", OLLAMA_HOST=models.url)
-    assert re.search(r"support +support +smol +\d+ +[1-9]", done.stdout), done.stdout + done.stderr
+def test_a_real_model_is_asked_instead_of_the_scripts_and_not_for_ever_if_it_has_no_price(tmp_path, models):
+    settings = {"OPENAI_BASE_URL": f"{models.url}/v1", "OPENAI_API_KEY": "made-up"}
+    done = demo(tmp_path, *ANYWHERE, "--model=house-model", "--speed=100", **settings)
+    assert re.search(r"support +support +house-model +25 +[\d,]+ +unpriced", done.stdout), done.stdout + done.stderr
     assert "simulated" not in done.stdout and "migrator" not in done.stdout
 
 

@@ -3,10 +3,12 @@
 import asyncio
 from itertools import cycle
 
-from agentfuel import Agent
+from agentfuel import Agent, Usage
 from agentfuel.data.errors import ConfigError
 
 LIMIT_USD = 1
+# A model with no known price is not free, and would never reach the limit.
+LIMIT_UNPRICED_CALLS = 50
 
 _QUESTIONS = (
     ("support", "support", "A customer's parcel is late. Write the reply."),
@@ -17,17 +19,17 @@ _QUESTIONS = (
 
 
 async def converse(model: str, speed: float) -> None:
-    """Return once the limit is spent. There are no tools, because many small models refuse a request with any."""
-    spent_usd = 0.0
+    """Return at a limit. There are no tools, because many small models refuse a request with any."""
+    total = Usage()
     for name, team, question in cycle(_QUESTIONS):
         agent = Agent(name, model=model, instructions="Answer in one sentence.", labels={"team": team})
         try:
-            spent_usd += (await agent.arun(question)).usage.total_cost_usd
+            total.add((await agent.arun(question)).usage)
         except ConfigError:
             raise
         except Exception as error:
-            hint = " Is Ollama running at OLLAMA_HOST, and has it pulled the model?" * model.startswith("ollama/")
+            hint = "\nIs Ollama running at OLLAMA_HOST, and has it pulled the model?" * model.startswith("ollama/")
             raise ConfigError(f"--model {model} failed: {error}{hint}") from error
-        if spent_usd >= LIMIT_USD:
+        if total.total_cost_usd >= LIMIT_USD or total.unpriced_calls >= LIMIT_UNPRICED_CALLS:
             return
         await asyncio.sleep(3 / speed)
