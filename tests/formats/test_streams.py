@@ -198,3 +198,14 @@ def test_memory_does_not_grow_with_the_stream():
     tracemalloc.stop()
     assert peak < 1_000_000 < 30_000 * len(event) / 3
     assert reader.reply().generated_tokens == 30_000
+
+
+def test_a_choice_that_finishes_long_before_the_others_is_seen():
+    events = [
+        chunk("a"),
+        chunk("b", index=1),
+        chunk(finish="stop", index=1),
+        *[chunk("a")] * 99,
+        chunk(finish="length"),
+    ]
+    assert openai.CHAT.read(sse(*events, USAGE)).finish_reasons == ("length", "stop")

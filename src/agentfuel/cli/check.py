@@ -25,7 +25,8 @@ from agentfuel.ledger import Ledger, LedgerError
 from agentfuel.ledger.database import SQLite
 from agentfuel.ledger.entries import COUNTS
 from agentfuel.ledger.report import summarise
-from agentfuel.pricing.records import is_known, price_record, provider_of
+from agentfuel.pricing.backends import is_known, provider_of
+from agentfuel.pricing.records import price_record
 from agentfuel.sidecar.guard import SET_A_TOKEN, find_token
 
 OK, WARNING, FAILED = "ok", "warning", "FAILED"

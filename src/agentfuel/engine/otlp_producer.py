@@ -13,7 +13,7 @@ from agentfuel.data.catalogue import PREFIX, Metric
 from agentfuel.engine.core import Engine
 from agentfuel.engine.samples import Sample
 from agentfuel.pricing import otel_provider
-from agentfuel.pricing.records import provider_of
+from agentfuel.pricing.backends import provider_of
 
 _USAGE = "gen_ai.client.inference.usage."
 STANDARD_NAMES = {

@@ -1,5 +1,6 @@
 """OpenAI's chat, completions, Responses and embeddings, with the dialects of compatible servers."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -247,8 +248,18 @@ def _read_embeddings(body: _Completion) -> Reply:
 
 _MARKS = (rb'usage":\s*\{', rb'_reason":\s*"')
 _CHAT_TEXT = rb"content|reasoning(?:_content)?|arguments|refusal"
+_END_BYTES = 2048
+_CLOSING = re.compile(b".*?".join(reversed(_MARKS)), re.DOTALL)
+_LATER_CHOICE = re.compile(rb'index":\s*[1-9]')
 
-CHAT = Format("openai-chat", "chat", _Completion, _read_completion, _MARKS, _CHAT_TEXT, _is_usage_only)
+
+def _skip_deltas(events: bytes) -> int:
+    """A stream of one choice ends with its finish reason and its usage, and has nothing else for us."""
+    tail = max(0, len(events) - _END_BYTES)
+    return tail if _CLOSING.search(events, tail) and not _LATER_CHOICE.search(events, 0, _END_BYTES) else 0
+
+
+CHAT = Format("openai-chat", "chat", _Completion, _read_completion, _MARKS, _CHAT_TEXT, _is_usage_only, _skip_deltas)
 COMPLETIONS = Format(
     "openai-completions", "text_completion", _Completion, _read_completion, _MARKS, rb"text", _is_usage_only
 )

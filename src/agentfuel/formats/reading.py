@@ -53,6 +53,7 @@ class Format:
         marks: Patterns, one of which is in every event that must be decoded. Each begins with plain text, which `re`
             finds many times faster than it tries alternatives.
         text_keys: A pattern for the keys of generated text, by which output is estimated when usage never comes.
+        skip: How many bytes at the start of some events need no search for marks.
         is_usage_only: Whether an event is the one that `stream_options.include_usage` adds.
     """
 
@@ -65,8 +66,9 @@ class Format:
         marks: Iterable[bytes] = (),
         text_keys: bytes | None = None,
         is_usage_only: Callable[[W], bool] | None = None,
+        skip: Callable[[bytes], int] = lambda _: 0,
     ) -> None:
-        self.name, self.operation = name, operation
+        self.name, self.operation, self.skip = name, operation, skip
         self.shape: type[Any] = shape
         self.to_reply: Callable[[Any], Reply] = to_reply
         self.is_usage_only: Callable[[Any], bool] | None = is_usage_only
@@ -178,10 +180,10 @@ class StreamReader:
         self._room = max(BLOCK_BYTES, sum(map(len, self._chunks)))
 
     def _read_lines(self, lines: bytes) -> None:
-        marks = self._format.marks
+        marks, skipped = self._format.marks, self._format.skip(lines)
         spans = {_line_around(lines, found.start()) for found in [_NAMES_MODEL.search(lines)] if found}
         for mark in marks:
-            end = 0
+            end = skipped
             while found := mark.search(lines, end):
                 start, end = _line_around(lines, found.start())
                 spans.add((start, end))

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 from opentelemetry import trace
 
@@ -40,8 +39,8 @@ class _Query:
 
     @property
     def owner(self) -> dict[str, Any]:
-        run = self.run
-        return {"agent": run.name if run else meter.agent, "labels": run.labels if run else meter.labels}
+        owner = self.run or meter
+        return {"agent": owner.name, "labels": owner.labels}
 
 
 class Session:
@@ -162,7 +161,7 @@ class Session:
 
     def _estimate(self, query: _Query, total: int, compacted: bool = False) -> ContextRecord:
         """Between measurements, whatever the total has gained or lost is put down to the messages."""
-        window, rows = self._place(self._model).window or self._window, []
+        window, rows = self._place(self._model).set_window or self._window, []
         if self._measured:
             rows = [row for row in self._measured.categories if row.name not in (MESSAGES, FREE_SPACE)]
             fixed, buffers = (sum(row.tokens for row in rows if row.kind == kind) for kind in ("used", "buffer"))
@@ -194,7 +193,7 @@ class Session:
     def _book(self, query: _Query, charge: Charge, context: ContextRecord | None = None) -> None:
         tab, reply, calls, listed_usd = charge
         place, prices = self._place(tab.model), meter.config.prices
-        where = {"provider": place.provider, "backend": place.backend, "host": urlsplit(self._url).hostname or ""}
+        where = {"provider": place.provider, "backend": place.backend, "host": place.host}
         cost = price(reply, model=place.model, at=datetime.now(UTC), prices=prices, **where)
         # Claude Code prices each call by its own size and speed, which a sum hides. But it knows only Anthropic's list.
         on_list = place.provider in ("anthropic", UNKNOWN) and maker_of(place.model) == "anthropic"
@@ -218,7 +217,7 @@ class Session:
             query.usage.unpriced_calls += counts["model_calls"]
 
     def _send(self, query: _Query, place: Place, counts: Counter[str], cost: Cost | None, **more: Any) -> None:
-        ids = query.span.get_span_context()
+        trace_id, span_id = attributes.ids_of(query.span)
         record = UsageRecord(
             id=new_id(),
             at=datetime.now(UTC),
@@ -227,8 +226,8 @@ class Session:
             model=place.model,
             usage=Counts(**counts, total_cost_usd=cost.nanousd / NANO if cost else None),
             cost_source=cost.source if cost else None,
-            trace_id=f"{ids.trace_id:032x}" if ids.is_valid else "",
-            span_id=f"{ids.span_id:016x}" if ids.trace_flags.sampled else "",
+            trace_id=trace_id,
+            span_id=span_id,
             **query.owner,
             **more,
         )

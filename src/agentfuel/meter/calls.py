@@ -3,21 +3,18 @@
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
 
-from msgspec.structs import replace
 from opentelemetry import trace
 
 from agentfuel.data.ids import new_id
-from agentfuel.data.records import ContextRecord, CostSource, Counts, Outcome, UsageRecord
-from agentfuel.data.snapshot import categories_of
+from agentfuel.data.records import CostSource, Counts, Outcome, UsageRecord
 from agentfuel.data.usage import NANO
 from agentfuel.formats.prompt import Prompt
 from agentfuel.formats.reply import Reply
-from agentfuel.meter import attributes
+from agentfuel.meter import attributes, snapshots
 from agentfuel.meter.core import meter
 from agentfuel.meter.names import fit
-from agentfuel.meter.places import Place, recognise
+from agentfuel.meter.places import Place, revised
 from agentfuel.meter.runs import Run, admit, book, current_run
 from agentfuel.meter.windows import Server
 from agentfuel.pricing import UNKNOWN, Cost, price
@@ -56,14 +53,14 @@ class Call:
     def _lacks_price(self, run: Run | None) -> bool:
         while run and run.max_cost is None:
             run = run.parent
-        return bool(run) and self.place.provider not in _PRICED_BY_REPLY and not self._price(_TOKEN, self.place.model)
+        return bool(run) and self.place.provider not in _PRICED_BY_REPLY and not self._price(_TOKEN)
 
-    def _price(self, reply: Reply, model: str) -> Cost | None:
+    def _price(self, reply: Reply) -> Cost | None:
         place = self.place
         return price(
             reply,
             provider=place.provider,
-            model=model,
+            model=place.model,
             at=self._at,
             prices=meter.config.prices,
             backend=place.backend,
@@ -104,29 +101,30 @@ class Call:
 
     def _book(self, reply: Reply | None, outcome: Outcome) -> UsageRecord:
         duration_seconds = time.perf_counter() - self._started
-        place, run = self.place, self._run
-        if place.provider == UNKNOWN:
-            kind = (reply and reply.server) or (self.server and meter.windows.kind(self.server))
-            if kind:
-                place = self.place = recognise(place, kind)
-        model = place.model or fit((reply and reply.model) or "")
+        place, run, server = self.place, self._run, self.server
         source: CostSource | None = "table"
         cost_nanousd: int | None = 0
-        counts, context = _FREE, None
+        counts, context, owner = _FREE, None, run or meter
         if reply:
+            kind = reply.server or (server and meter.windows.kind(server)) if place.provider == UNKNOWN else None
+            if kind or not place.model:
+                place = self.place = revised(place, place.model or fit(reply.model or ""), kind or None)
             if reply.input_tokens is not None and place.format.operation != "embeddings":
-                context = self._context(reply, model)
-            counts, cost_nanousd, source = self._count(reply, model)
+                try:
+                    context = snapshots.take(place, self.prompt, reply, run, server)
+                except Exception as error:
+                    meter.fault("splitting a context", error)
+            counts, cost_nanousd, source = self._count(reply)
         trace_id, span_id = attributes.ids_of(self.span)
         record = UsageRecord(
             id=new_id(),
             at=self._at,
             backend=place.backend,
             provider=place.provider,
-            model=model,
-            response_model=fit(reply.model) if reply and reply.model and reply.model != model else None,
-            agent=run.name if run else meter.agent,
-            labels=run.labels if run else meter.labels,
+            model=place.model,
+            response_model=fit(reply.model) if reply and reply.model and reply.model != place.model else None,
+            agent=owner.name,
+            labels=owner.labels,
             usage=counts,
             cost_source=source,
             outcome=outcome,
@@ -141,14 +139,14 @@ class Call:
         book(record, cost_nanousd, run if reply else None)
         return record
 
-    def _count(self, reply: Reply, model: str) -> tuple[Counts, int | None, CostSource | None]:
+    def _count(self, reply: Reply) -> tuple[Counts, int | None, CostSource | None]:
         place = self.place
         estimated = not reply.final or reply.input_tokens is None
         if reply.input_tokens is None:
-            reply.input_tokens = meter.tracker.estimate_input(self.prompt, provider=place.provider, model=model)
+            reply.input_tokens = meter.tracker.estimate_input(self.prompt, provider=place.provider, model=place.model)
         if estimated or reply.output_tokens is None:
             reply.output_tokens = max(reply.output_tokens or 0, reply.generated_tokens)
-        cost = self._price(reply, model)
+        cost = self._price(reply)
         counts = Counts(
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
@@ -161,63 +159,9 @@ class Call:
         source = "estimate" if estimated else cost.source if cost else None
         return counts, cost.nanousd if cost else None, source
 
-    def _context(self, reply: Reply, model: str) -> ContextRecord | None:
-        try:
-            window = self.place.window or self.place.listed_window
-            if window or not self.server:
-                return self._snapshot(reply, model, window)
-            loaded = meter.windows.get(self.server, model, None, self.prompt.window)
-            snapshot = self._snapshot(reply, model, loaded or 0)
-            if loaded is None:
-                follow_up = partial(self._follow_up, reply, snapshot)
-                follow_up(meter.windows.get(self.server, model, follow_up, self.prompt.window) or 0)
-        except Exception as error:
-            meter.fault("splitting a context", error)
-            return None
-        return snapshot
-
-    def _follow_up(self, reply: Reply, first: ContextRecord, window: int) -> None:
-        """Send the snapshot again once the server has told its window, without counting its events twice."""
-        if window:
-            latest = self._run.last_context if self._run else None
-            whole = self._snapshot(reply, first.model, window)
-            if self._run and latest is not first:
-                self._run.last_context = latest
-            meter.put(replace(whole, id=new_id(), truncated=whole.truncated and not first.truncated, compacted=False))
-
-    def _snapshot(self, reply: Reply, model: str, window: int) -> ContextRecord:
-        place, run = self.place, self._run
-        total, run_id = reply.context_tokens or reply.input_tokens or 0, run.id if run else ""
-        split = meter.tracker.split(
-            self.prompt,
-            provider=place.provider,
-            model=model,
-            total_tokens=total,
-            window=window,
-            response_id=reply.response_id,
-            output_tokens=reply.output_tokens or 0,
-            run_id=run_id,
-        )
-        snapshot = ContextRecord(
-            backend=place.backend,
-            model=model,
-            agent=run.name if run else meter.agent,
-            labels=run.labels if run else meter.labels,
-            run_id=run_id,
-            total_tokens=total,
-            context_window=window,
-            categories=categories_of(split.system, split.tools, split.messages, window),
-            recorded_at=datetime.now(UTC),
-            truncated=split.truncated,
-            compacted=split.compacted or reply.compacted,
-        )
-        if run:
-            run.last_context = snapshot
-        return snapshot
-
     def _describe(self, record: UsageRecord, reply: Reply | None, error_type: str | None) -> None:
         described = attributes.of_call(record)
-        described |= self._run.span_attributes if self._run else meter.span_attributes
+        described |= (self._run or meter).span_attributes
         if record.context:
             described |= attributes.of_context(record.context)
         if reply and reply.model:

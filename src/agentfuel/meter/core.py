@@ -41,6 +41,7 @@ class Meter:
 
     Attributes:
         config: The application's own settings, under the prices and backends that the sidecar has sent.
+        name: The agent of calls outside any run. With `labels` and `span_attributes`, it stands in for a run's.
         has_balances: Whether the wait for the first balances is over.
         live_runs: For each run in progress, a function that gives its record if one is due.
         open_calls: For each call whose reply is still being read, a function that ends it.
@@ -59,8 +60,8 @@ class Meter:
             os.register_at_fork(after_in_child=self._begin_process)
 
     def _read_environment(self) -> None:
-        self.agent, self.labels = names.from_environment()
-        self.span_attributes = attributes.of_owner(self.agent, self.labels)
+        self.name, self.labels = names.from_environment()
+        self.span_attributes = attributes.of_owner(self.name, self.labels)
 
     def _begin_process(self) -> None:
         """A forked child leaves what was unsent or open to its parent, and starts threads only if it needs them."""

@@ -230,8 +230,8 @@ def admit(backend: str, model: str, run: Run | None, unpriced_model: str = "") -
     if run:
         run.check_limits(unpriced_model)
     if meter.gate.balances:
-        agent, labels = (run.name, run.labels) if run else (meter.agent, meter.labels)
-        if refusal := meter.gate.refusal(backend, model, agent, labels):
+        owner = run or meter
+        if refusal := meter.gate.refusal(backend, model, owner.name, owner.labels):
             meter.count("refused", refusal.account)
             raise BudgetExceeded(refusal.spent_usd, refusal.limit_usd, run.usage if run else None, refusal.account)
 

@@ -1,37 +1,17 @@
 """The cost of a usage record, which the application and the sidecar must agree on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import pairwise
-from urllib.parse import urlsplit
 
 from agentfuel.data.records import Counts, UsageRecord
-from agentfuel.data.settings import Backend, Config, Price
+from agentfuel.data.settings import Config, Price
 from agentfuel.data.usage import NANO
 from agentfuel.formats.reply import Reply
-from agentfuel.pricing import table
+from agentfuel.pricing.backends import Address, provider_of
 from agentfuel.pricing.cost import Cost, configured_price, price
-from agentfuel.pricing.providers import OLLAMA_CLOUD, SELF_HOSTED, UNKNOWN, provider_for, provider_id
-
-
-def provider_of(backend: str, backends: Mapping[str, Backend]) -> str:
-    """A backend's configured provider, else the one at its configured address, else the one that its name names."""
-    described = backends.get(backend)
-    if described and described.provider:
-        return provider_id(described.provider)
-    if described and (found := provider_for(_host(described))) != UNKNOWN:
-        return found
-    named = provider_id(backend)
-    return named if is_known(named) else UNKNOWN
-
-
-def is_known(provider: str) -> bool:
-    return provider in SELF_HOSTED or provider == OLLAMA_CLOUD or table.provider_named(provider) is not None
-
-
-def _host(backend: Backend | None) -> str:
-    return urlsplit(backend.base_url).hostname or "" if backend and backend.base_url else ""
+from agentfuel.pricing.providers import UNKNOWN
 
 
 class _Terms:
@@ -48,7 +28,7 @@ class _Terms:
         own, described = configured_price(config.prices, backend, model, answered), config.backends.get(backend)
         if not provider or (described and (described.provider or provider == UNKNOWN)):
             provider = provider_of(backend, config.backends)
-        return (own,) if own else (), provider, _host(described)
+        return (own,) if own else (), provider, Address.of(described.base_url if described else None).host
 
 
 _latest = _Terms(Config())

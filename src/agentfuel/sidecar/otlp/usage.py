@@ -2,30 +2,20 @@
 
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from agentfuel.data.records import ContextRecord, CostSource, Counts, UsageRecord
-from agentfuel.data.settings import Backend, Config
+from agentfuel.data.settings import Config
 from agentfuel.data.usage import NANO
 from agentfuel.formats.reply import Reply
-from agentfuel.pricing import SELF_HOSTED, UNKNOWN, maker_of, price, provider_for, provider_id, table_window
-from agentfuel.pricing.records import is_known, provider_of
+from agentfuel.pricing import price, provider_id
+from agentfuel.pricing.backends import Address, Serving, is_known, serving
 from agentfuel.sidecar.otlp.once import TOTAL
 from agentfuel.sidecar.otlp.reports import Report, seconds
 
 # A span names these for the API that was spoken, whoever is behind it.
 _PROTOCOLS = ("openai", "anthropic")
-_LOOPBACK = {"localhost": "127.0.0.1", "::1": "127.0.0.1"}
 # No model has a dearer tier for prompts below this size.
 _SHORT_CALL_TOKENS = 100_000
-
-
-class _Place(NamedTuple):
-    backend: str
-    provider: str
-    window: int
-    configured_window: int
 
 
 class Recorder:
@@ -55,7 +45,7 @@ class Recorder:
                 backend=place.backend,
                 model=model,
                 total_tokens=in_window,
-                context_window=place.configured_window or stated_window or place.window,
+                context_window=place.window or stated_window or place.listed_window,
                 categories=report.categories,
                 run_id=figures.conversation,
                 truncated=figures.own_truncated,
@@ -95,7 +85,7 @@ class Recorder:
             context=context,
         )
 
-    def _cost(self, report: Report, place: _Place, model: str, at: datetime) -> tuple[float | None, CostSource | None]:
+    def _cost(self, report: Report, place: Serving, model: str, at: datetime) -> tuple[float | None, CostSource | None]:
         figures = report.figures
         if figures.own_id:
             return figures.cost, figures.own_cost_source
@@ -125,37 +115,11 @@ class Recorder:
                 return figures.cost, "estimate"
         return (ours.nanousd * parts / NANO, ours.source) if ours else (None, None)
 
-    def _find_place(self, own_provider: str, claimed: str, backend: str, host: str, port: str, model: str) -> _Place:
-        backends = self.config.backends
-        if not backend and host:
-            backend = next((name for name, one in backends.items() if _serves(one, host, port)), "")
-        claimed = provider_id(claimed)
-        named = provider_of(backend, backends) if backend else UNKNOWN
-        candidates = (
-            own_provider,
-            named if backend in backends and backends[backend].provider else "",
-            provider_for(host) if host else "",
-            named,
-            claimed if is_known(claimed) and not (host and claimed in _PROTOCOLS) else "",
-        )
-        provider = next((name for name in candidates if name and name != UNKNOWN), UNKNOWN)
-        vendor = provider if provider != UNKNOWN else maker_of(model)
-        address = f"{host}:{port}" if host and port.isdecimal() and port not in ("80", "443") else host
-        backend = backend or vendor or address or claimed
-        # A server that the user runs has a window of its own, whatever the table says.
-        window = table_window(provider, model) if vendor and vendor not in SELF_HOSTED else 0
-        settings = backends.get(backend, Backend())
-        if settings.provider and not own_provider:
-            provider = provider_of(backend, backends)
-        return _Place(backend, provider, window, settings.context_window or 0)
-
-
-def _serves(backend: Backend, host: str, port: str) -> bool:
-    base = urlsplit(backend.base_url or "")
-    ports = {str(base.port)} if base.port else {"443" if base.scheme == "https" else "80"}
-    base_host, host = base.hostname or "", host.lower()
-    # Some libraries leave the port out.
-    return _LOOPBACK.get(base_host, base_host) == _LOOPBACK.get(host, host) and port in {*ports, ""}
+    def _find_place(self, own_provider: str, claimed: str, backend: str, host: str, port: str, model: str) -> Serving:
+        claimed, address = provider_id(claimed), Address(host.lower(), int(port) if port.isdecimal() else None)
+        seen = claimed if is_known(claimed) and not (host and claimed in _PROTOCOLS) else None
+        place = serving(self.config.backends, address, model, backend, stated=own_provider, seen=seen)
+        return place._replace(backend=place.backend or claimed)
 
 
 def _invents(report: Report, model: str) -> bool:

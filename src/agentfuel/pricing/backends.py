@@ -1,0 +1,104 @@
+"""Which backend and provider a call went to. The tap and the OTLP receiver must name the same call alike."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from agentfuel.data.settings import Backend
+from agentfuel.pricing import table
+from agentfuel.pricing.lookup import table_window
+from agentfuel.pricing.providers import OLLAMA_CLOUD, SELF_HOSTED, UNKNOWN, maker_of, provider_for, provider_id
+
+_LOOPBACK = {"localhost": "127.0.0.1", "::1": "127.0.0.1"}
+
+
+class Address(NamedTuple):
+    """Spans give no path, and some give no port."""
+
+    host: str = ""
+    port: int | None = None
+    path: str | None = None
+
+    @classmethod
+    def of(cls, url: str | None) -> "Address":
+        parts = urlsplit(url or "")
+        return cls(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80), parts.path.rstrip("/"))
+
+
+class Serving(NamedTuple):
+    """Who serves a model.
+
+    Attributes:
+        backend: Empty if nothing names it.
+        vendor: The provider, or the maker of a closed model on a host that we don't know.
+        own_server: Whether the user may be running it. It then has a window of its own, whatever the table says.
+        window: The user's setting, or 0.
+        listed_window: The price table's, or 0.
+    """
+
+    backend: str
+    provider: str
+    vendor: str | None
+    own_server: bool
+    window: int
+    listed_window: int
+
+
+def serving(
+    backends: Mapping[str, Backend],
+    address: Address,
+    model: str,
+    backend: str | None,
+    *,
+    stated: str | None,
+    seen: str | None,
+) -> Serving:
+    """Weigh the evidence.
+
+    Args:
+        backend: The name that the user gave.
+        stated: A provider that the user named, as in "ollama/qwen3".
+        seen: A provider that the traffic suggests, which counts only if nothing else is known.
+    """
+    backend = backend or _backend_at(address, backends)
+    named = provider_of(backend, backends) if backend else None
+    configured = backend in backends and backends[backend].provider
+    candidates = named if configured else None, provider_for(address.host), stated, named, seen
+    provider = next((name for name in candidates if name and name != UNKNOWN), UNKNOWN)
+    vendor = provider if provider != UNKNOWN else maker_of(model)
+    port = f":{address.port}" if address.host and address.port not in (None, 80, 443) else ""
+    backend = backend or vendor or address.host + port
+    # An entry for a default name, such as `openai`, applies too.
+    settings = backends.get(backend, Backend())
+    provider = provider_id(settings.provider) if settings.provider else provider
+    own_server = not vendor or provider in (*SELF_HOSTED, "vllm")
+    listed_window = 0 if own_server else table_window(provider, model)
+    return Serving(backend, provider, vendor, own_server, settings.context_window or 0, listed_window)
+
+
+def provider_of(backend: str, backends: Mapping[str, Backend]) -> str:
+    """A backend's configured provider, else the one at its configured address, else the one that its name names."""
+    described = backends.get(backend, Backend())
+    if described.provider:
+        return provider_id(described.provider)
+    if (found := provider_for(Address.of(described.base_url).host)) != UNKNOWN:
+        return found
+    named = provider_id(backend)
+    return named if is_known(named) else UNKNOWN
+
+
+def is_known(provider: str) -> bool:
+    return provider in SELF_HOSTED or provider == OLLAMA_CLOUD or table.provider_named(provider) is not None
+
+
+def _backend_at(address: Address, backends: Mapping[str, Backend]) -> str:
+    """The first of the backends with the longest `base_url` that the address is under."""
+    host, lengths = _LOOPBACK.get(address.host, address.host), {}
+    for name, backend in backends.items():
+        base = Address.of(backend.base_url)
+        # Ollama serves /api beside /v1, and people give either as its address.
+        path = (base.path or "").removesuffix("/v1")
+        at_host = host and host == _LOOPBACK.get(base.host, base.host) and address.port in (None, base.port)
+        if at_host and (address.path is None or address.path.startswith(f"{path}/")):
+            lengths[name] = 0 if address.path is None else len(path)
+    return max(lengths, key=lengths.__getitem__, default="")
