@@ -1,6 +1,6 @@
 # The whole stack on one machine. Grafana is at http://localhost:3000.
 #   docker compose up -d --wait                   with simulated traffic
-#   docker compose up -d --wait --scale demo=0    without it
+#   docker compose up -d --scale demo=0           without it
 name: agentfuel
 
 # Every port is published on 127.0.0.1 only. Set AGENTFUEL_TOKEN in .env before you change that.
