@@ -1,4 +1,5 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -86,3 +87,22 @@ def test_the_longest_and_oddest_text_is_stored(start):
     record = call(id=odd, observer=odd, trace_id="'; --", labels=labels | {"team": odd})
     assert start().post(record, call(id="a\0"), record).accepted == 1
     assert start().by("period_cost_usd", "team", period="day") == {odd: 1}
+
+
+def test_totals_stay_exact_under_concurrent_writes_scrapes_and_reloads(start):
+    rigs = [start(budgets=[budget()]) for _ in range(2)]
+    batches = [[call(0.25, agent=f"a{n % 7}") for n in range(20)] for _ in range(60)]
+
+    def send(rig):
+        for number, batch in enumerate(batches):
+            rig.post(*batch)
+            if number % 10 == 0:
+                rig.reload(budgets=[budget(), budget(f"new-{number}", per="agent")])
+                assert rig.value("budget_spent_usd", budget="all") >= 5 * (number + 1)
+
+    for rig in rigs:
+        rig.engine.start()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(send, rigs * 3))
+    assert [rig.post().budgets[0].spent_usd for rig in rigs] == [{"all": 300}] * 2
+    assert sum(rig.value("budget_cost_usd_total", budget="all") for rig in rigs) == 300

@@ -68,10 +68,10 @@ class Batch:
             return f"context.{problem}"
         usage, cost = record.usage, price_record(record, config)
         source, nanousd = (cost.source, cost.nanousd) if cost else ("", 0)
+        if nanousd > MAX_COST_NANOUSD:
+            return "usage: at this model's price these tokens cost over $1,000,000, which is not believable"
         # Anything but a plain, stated cost is rare, and takes a closer look.
         if not usage.total_cost_usd or usage.unpriced_calls or source == "config":
-            if nanousd > MAX_COST_NANOUSD:
-                return "usage: at this model's price these tokens cost over $1,000,000, which is not believable"
             stands = bool(usage.total_cost_usd) and source != "config"
             if not stands and usage.cache_read_tokens + usage.cache_write_tokens > usage.input_tokens:
                 return "usage: the cache tokens exceed input_tokens, which must include them"

@@ -54,7 +54,9 @@ class Keeper:
     def turn(self) -> Iterator[None]:
         """Have the connection to oneself. Any failure of the ledger inside is a `LedgerError`, and marks it down."""
         if not self._turn.acquire(timeout=4 if self.error else 10):
-            raise LedgerError(self.error or f"ledger {self.ledger.database.name}: busy")
+            problem = self.error or f"ledger {self.ledger.database.name}: it does not answer"
+            self._show(problem)
+            raise LedgerError(problem)
         try:
             yield
         except (LedgerError, ConfigError) as error:
@@ -128,9 +130,12 @@ class Keeper:
             log.warning("ledger %s is back", self.ledger.database.name)
             self.error = ""
 
+    def _show(self, problem: str) -> None:
+        if problem != self.error:
+            log.error("%s", problem)
+        self.error = problem
+
     def _fail(self, error: Exception) -> None:
-        if str(error) != self.error:
-            log.error("%s", error)
-        self.error = str(error)
+        self._show(str(error))
         # What comes back may be a standby or a backup, with another history. Sum it afresh before showing anything.
         self._level_at = None

@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import socket
 import threading
+from contextlib import ExitStack
 
 import msgspec
 import uvicorn
@@ -66,12 +67,12 @@ class Sidecar:
             proxy_headers=False,
             server_header=False,
         )
-        try:
+        with ExitStack() as on_failure:
+            on_failure.callback(self.engine.stop)
             _load_tls(settings)
-            listener = _listen(config.listen)
-        except ConfigError:
-            self.engine.stop()
-            raise
+            listener = on_failure.enter_context(_listen(config.listen))
+            self._stop_export = otlp_metrics.start(self.engine)
+            on_failure.pop_all()
         host, port = listener.getsockname()[:2]
         address = ipaddress.ip_address(host)
         self._guard.on_loopback = address.is_loopback
@@ -84,7 +85,6 @@ class Sidecar:
         self.engine.start()
         self._thread.start()
         server.listening.wait(30)
-        self._stop_export = otlp_metrics.start(self.engine)
         if config.refresh_prices:
             pricing.start_refresh()
         if not self._quiet:
