@@ -16,6 +16,9 @@ lint: .venv/.dev-installed
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
 
+generate: .venv/.dev-installed
+	$(BIN)/python -m deploy.generate
+
 bench: .venv/.dev-installed
 	$(BIN)/python benchmarks/run.py $(ARGS)
 

@@ -75,6 +75,20 @@ def test_in_process_serving_shows_live_runs_and_uses_the_configured_prices(confi
     assert (metric(address, "cost_usd_total", source="config"), metric(address, "runs_active")) == (1, 0)
 
 
+@pytest.mark.parametrize("secured", ["with no token", "by a token file and TLS"])
+def test_a_process_can_write_to_its_own_sidecar_however_that_is_secured(tmp_path, configure, secured):
+    # Another loopback address stands in for a public one.
+    config = {"listen": "127.0.0.2:9464"}
+    if "TLS" in secured:
+        make = "req -x509 -newkey rsa:2048 -nodes -subj /CN=fuel.test -keyout key.pem -out cert.pem"
+        subprocess.run([program("openssl"), *make.split()], cwd=tmp_path, check=True, capture_output=True)
+        (tmp_path / "token").write_text("made-up\n")
+        config |= {"token_file": "token", "tls_cert": "cert.pem", "tls_key": "key.pem"}
+    configure(port=0, config=config)
+    agentfuel.Agent("a", model=ScriptedModel(["Hi."])).run("Hi.")
+    assert agentfuel.flush(60)
+
+
 def test_an_in_process_ledger_holds_the_calls_made_just_before_exit(tmp_path):
     assert not run_python(f"{AGENT}agentfuel.setup(port=0); agent.run('Hi.')", tmp_path).stderr
     command = [program("agentfuel"), "report", "--format", "csv"]

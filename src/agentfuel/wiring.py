@@ -1,15 +1,19 @@
 """`setup` and `flush`: where a process's records and spans go."""
 
 import os
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from agentfuel.data.errors import ConfigError
 from agentfuel.data.settings import Config
-from agentfuel.delivery.link import Link, token_from_environment
+from agentfuel.delivery.link import Link
 from agentfuel.meter.core import log, meter
 from agentfuel.pricing import start_refresh
+from agentfuel.tokens import find_token
 
 if TYPE_CHECKING:
     from agentfuel.sidecar import Sidecar
@@ -42,16 +46,13 @@ def setup(url: str | None = None, *, port: int | None = None, config: ConfigSour
         meter.configure(settings, None)
         _embedded.stop()
         _embedded = None
-    token, spool_key = token_from_environment(), None
     if port is None:
         url = url or os.environ.get("AGENTFUEL_URL")
+        link, spool_key = Link(url, find_token(settings.token_file)) if url else None, None
     else:
-        _embedded = _serve(settings, port, token)
-        url, spool_key = (
-            _embedded.url,
-            settings.ledger if "://" in settings.ledger else str(Path(settings.ledger).absolute()),
-        )
-    link = Link(url, token) if url else None
+        _embedded, link = _serve(settings, port)
+        # The port can differ from one start to the next.
+        spool_key = settings.ledger if "://" in settings.ledger else str(Path(settings.ledger).absolute())
     if settings.budgets and not link:
         log.warning("budgets need a ledger: give setup() a url or a port")
     if settings.refresh_prices:
@@ -60,14 +61,18 @@ def setup(url: str | None = None, *, port: int | None = None, config: ConfigSour
     return link.url if link else None
 
 
-def _serve(settings: Config, port: int, token: str | None) -> "Sidecar":
-    from msgspec.structs import replace
-
+def _serve(settings: Config, port: int) -> tuple["Sidecar", Link]:
     from agentfuel.sidecar import Sidecar
 
-    sidecar = Sidecar(replace(settings, listen=f"{settings.listen.rpartition(':')[0]}:{port}"), token, quiet=True)
+    if not isinstance(port, int) or not 0 <= port < 2**16:
+        raise ConfigError(f"port is {port!r}; give a number such as 9464, or 0 for any free port")
+    host, token = settings.listen.rpartition(":")[0], find_token(settings.token_file)
+    if not token and host not in ("127.0.0.1", "localhost", "[::1]"):
+        # Writes there need a token. With one that nobody else has, only this process and its workers may write.
+        token = secrets.token_hex()
+    sidecar = Sidecar(replace(settings, listen=f"{host}:{port}"), token, quiet=True)
     sidecar.start()
-    return sidecar
+    return sidecar, Link(sidecar.url, token, settings.tls_cert)
 
 
 def flush(timeout_seconds: float = 5.0) -> bool:

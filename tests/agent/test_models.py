@@ -87,6 +87,12 @@ def test_a_models_name_picks_its_server_and_its_key(
     assert models.headers[0]["Authorization"] == f"Bearer {key}"
 
 
+@pytest.mark.parametrize("model", ["", "ollama/", "openrouter/openai/"])
+def test_half_a_name_is_refused(model):
+    with pytest.raises(ConfigError, match="give a name"):
+        Agent("a", model=model).run("Hi.")
+
+
 def test_openais_key_is_not_sent_to_another_server(models, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
     result = Agent("a", model="house-model", base_url=f"{models.url}/v1", context_window=4000).run("Hi.")

@@ -20,7 +20,7 @@ def test_committed_files_equal_what_their_sources_generate(tmp_path):
     subprocess.run([sys.executable, "-B", "-m", "deploy.generate"], cwd=tmp_path, check=True)
     files = {path.relative_to(tmp_path): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     stale = [str(name) for name, content in files.items() if content != (ROOT / name).read_bytes()]
-    assert not stale, "run python -m deploy.generate"
+    assert not stale, "run make generate"
 
 
 @pytest.mark.parametrize(

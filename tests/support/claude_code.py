@@ -73,7 +73,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.calls.append((request["model"], 10 + serial, 100 + serial))
         tool = next((call for word, call in TOOL_CALLS.items() if word in newest), None)
         events = _events(request["model"], serial, tool)
-        return self._send("text/event-stream", "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events))
+        return self._send(
+            "text/event-stream", "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
+        )
 
     def _send(self, kind, text):
         self.send_response(200)

@@ -98,6 +98,8 @@ def resolve(model: str | Model, base_url: str | None, api_key: str | None) -> Mo
         return model
     setting = os.environ.get
     prefix, _, name = model.partition("/")
+    if not model.rpartition("/")[2].strip():
+        raise ConfigError(f"model is {model!r}; give a name such as 'gpt-4o' or 'ollama/qwen3'")
     if prefix == "ollama" and name:
         return Remote("openai", name, "ollama", _ollama_url(base_url or setting("OLLAMA_HOST")), api_key or NO_KEY)
     if prefix == "openrouter" and name:

@@ -27,7 +27,8 @@ from agentfuel.ledger.entries import COUNTS
 from agentfuel.ledger.report import summarise
 from agentfuel.pricing.backends import is_known, provider_of
 from agentfuel.pricing.records import price_record
-from agentfuel.sidecar.guard import SET_A_TOKEN, find_token
+from agentfuel.sidecar.guard import SET_A_TOKEN
+from agentfuel.tokens import find_token
 
 OK, WARNING, FAILED = "ok", "warning", "FAILED"
 Findings = Iterator[tuple[str, str]]
@@ -127,7 +128,7 @@ def _tls(config: Config) -> Findings:
 
 
 def _sidecar(config: Config, url: str | None) -> Findings:
-    token, must_answer = find_token(config), bool(url)
+    token, must_answer = find_token(config.token_file), bool(url)
     local = config.listen.replace("0.0.0.0:", "127.0.0.1:").replace("[::]", "[::1]")
     if not token and not config.listen.startswith(("127.", "localhost:", "[::1]")):
         yield WARNING, f"{config.listen} is not loopback, so writing needs a token: {SET_A_TOKEN}"

@@ -1,10 +1,8 @@
 """One exchange with the sidecar."""
 
-import os
 import ssl
 from functools import partial
 from http.client import HTTPConnection, HTTPSConnection
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
@@ -19,7 +17,8 @@ _PATH = "/v1/records"
 class Link:
     """Posts with http.client, which neither our tap nor OpenTelemetry's HTTP instrumentations watch."""
 
-    def __init__(self, url: str, token: str | None = None) -> None:
+    def __init__(self, url: str, token: str | None = None, certificate: str | None = None) -> None:
+        """`certificate` is a file with the very one that the sidecar shows, whatever name is on it."""
         url = url.strip()
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
@@ -31,7 +30,7 @@ class Link:
         self._path = parts.path.rstrip("/").removesuffix(_PATH) + _PATH
         self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{self._path.removesuffix(_PATH)}"
         secure = parts.scheme == "https"
-        connection = partial(HTTPSConnection, context=ssl.create_default_context()) if secure else HTTPConnection
+        connection = partial(HTTPSConnection, context=_tls(certificate)) if secure else HTTPConnection
         self._connect = partial(connection, parts.hostname, port or (443 if secure else 80), timeout=TIMEOUT_SECONDS)
         self._headers = {"Content-Type": "application/json"}
         if token:
@@ -55,6 +54,8 @@ class Link:
         return receipt
 
 
-def token_from_environment() -> str | None:
-    file = os.environ.get("AGENTFUEL_TOKEN_FILE")
-    return os.environ.get("AGENTFUEL_TOKEN") or (Path(file).read_text("utf-8-sig").strip() if file else None)
+def _tls(certificate: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=certificate)
+    if certificate:
+        context.check_hostname, context.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context

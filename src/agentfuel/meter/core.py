@@ -12,17 +12,19 @@ from typing import NamedTuple
 
 import msgspec
 
+from agentfuel.data.errors import ConfigError
 from agentfuel.data.records import Receipt, Record, RunRecord
 from agentfuel.data.settings import Config
 from agentfuel.delivery.backlog import Event
 from agentfuel.delivery.exits import ExitHooks
-from agentfuel.delivery.link import Link, token_from_environment
+from agentfuel.delivery.link import Link
 from agentfuel.delivery.outbox import Outbox
 from agentfuel.delivery.spool import Spool, default_folder
 from agentfuel.meter import attributes, names
 from agentfuel.meter.gate import Gate
 from agentfuel.meter.tracing import Tracing
 from agentfuel.meter.windows import Windows
+from agentfuel.tokens import find_token
 from agentfuel.tracker import ContextTracker
 
 EXIT_SECONDS = 1.4
@@ -96,8 +98,8 @@ class Meter:
             with self.lock:
                 if not self._configured and (url := os.environ.get("AGENTFUEL_URL")):
                     try:
-                        self.configure(self.config, Link(url, token_from_environment()))
-                    except (ValueError, OSError) as error:
+                        self.configure(self.config, Link(url, find_token()))
+                    except ConfigError as error:
                         log.error("spend is not being sent: %s", error)
                 self._configured = True
 

@@ -228,6 +228,7 @@ def track(name: str, *, labels: Mapping[str, object] | None = None, max_cost: fl
 def admit(backend: str, model: str, run: Run | None, unpriced_model: str = "") -> None:
     """Raise `BudgetExceeded` if a limit or an enforced budget forbids this call."""
     if run:
+        run.backend, run.model = backend, model
         run.check_limits(unpriced_model)
     if meter.gate.balances:
         owner = run or meter

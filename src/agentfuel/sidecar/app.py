@@ -60,8 +60,8 @@ def build_app(engine: Engine, guard: Callable[[], Guard]) -> Starlette:
             try:
                 guard().check(scope["method"], Headers(scope=scope))
             except HTTPException as refusal:
-                await discard_body(Request(scope, receive))
-                return await _refusal(refusal)(scope, receive, send)
+                await discard_body(request := Request(scope, receive))
+                return await _refusal(request, refusal)(scope, receive, send)
             try:
                 return await inner(scope, receive, send)
             finally:
@@ -70,7 +70,7 @@ def build_app(engine: Engine, guard: Callable[[], Guard]) -> Starlette:
         return serve
 
     async def refuse(request: Request, error: Exception) -> Response:
-        return _refusal(error)
+        return _refusal(request, error)
 
     app = Starlette(
         routes=[
@@ -92,12 +92,14 @@ def _json(content: object, status: int = 200, headers: Any = None) -> Response:
     return Response(msgspec.json.encode(content) + b"\n", status, headers, "application/json")
 
 
-def _refusal(error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return _json({"error": error.detail}, error.status_code, error.headers)
+def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, BatchError):
-        return _json({"error": str(error)}, 413 if error.too_large else 400)
-    return _json({"error": f"{error}; send the same records again later"}, 503, RETRY)
+        error = HTTPException(413 if error.too_large else 400, str(error))
+    elif not isinstance(error, HTTPException):
+        error = HTTPException(503, f"{error}; send the same records again later", RETRY)
+    if request.scope["path"] in otlp.PATHS:
+        return otlp.refusal(request, error)
+    return _json({"error": error.detail}, error.status_code, error.headers)
 
 
 def _scrape(engine: Engine, asked: Headers) -> Response:

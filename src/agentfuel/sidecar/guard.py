@@ -2,32 +2,14 @@
 
 import hmac
 import ipaddress
-import os
 import socket
-from pathlib import Path
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
-from agentfuel.data.errors import ConfigError
 from agentfuel.data.settings import Config
 
 SET_A_TOKEN = "set AGENTFUEL_TOKEN (or AGENTFUEL_TOKEN_FILE) to the same secret for the sidecar and the applications"
-
-
-def find_token(config: Config) -> str | None:
-    """The token for writes, from the environment or the configured file."""
-    token = os.environ.get("AGENTFUEL_TOKEN", "").strip()
-    if token or not config.token_file:
-        return token or None
-    try:
-        token = Path(config.token_file).read_text("utf-8-sig").strip()
-    except (OSError, UnicodeError) as error:
-        problem = getattr(error, "strerror", "it is not UTF-8")
-        raise ConfigError(f"token_file {config.token_file}: {problem}; put the token alone in a text file") from None
-    if not token:
-        raise ConfigError(f"token_file {config.token_file} is empty; put the token in it")
-    return token
 
 
 class Guard:

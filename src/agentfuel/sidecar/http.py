@@ -14,6 +14,7 @@ from agentfuel.data.records import MAX_BODY_BYTES
 
 BODY_SECONDS = 30
 MAX_HELD_BYTES = 8 * MAX_BODY_BYTES
+# OTLP exporters give up if the wait would pass their timeout, which is 10 s in all by default.
 RETRY = {"Retry-After": "2"}
 
 

@@ -16,7 +16,8 @@ from agentfuel.data.errors import ConfigError
 from agentfuel.data.settings import Config
 from agentfuel.engine import Engine, otlp_metrics
 from agentfuel.sidecar.app import build_app
-from agentfuel.sidecar.guard import SET_A_TOKEN, Guard, find_token
+from agentfuel.sidecar.guard import SET_A_TOKEN, Guard
+from agentfuel.tokens import find_token
 
 SHUTDOWN_SECONDS = 20
 _FIXED = ("listen", "ledger", "tls_cert", "tls_key", "refresh_prices")
@@ -46,7 +47,7 @@ class Sidecar:
 
     def __init__(self, config: Config, token: str | None = None, quiet: bool = False) -> None:
         self._token, self._quiet = token, quiet
-        self._guard = Guard(config, token or find_token(config), on_loopback=True)
+        self._guard = Guard(config, token or find_token(config.token_file), on_loopback=True)
         self.engine = Engine(config)
 
     def start(self) -> None:
@@ -98,7 +99,7 @@ class Sidecar:
         if changed := [key for key in _FIXED if getattr(config, key) != running[key]]:
             log.warning("a restart is needed to change %s", " and ".join(changed))
         config = msgspec.structs.replace(config, **running)
-        self._guard = Guard(config, self._token or find_token(config), on_loopback=self._guard.on_loopback)
+        self._guard = Guard(config, self._token or find_token(config.token_file), on_loopback=self._guard.on_loopback)
         self.engine.reload(config)
 
     def stop(self) -> None:

@@ -14,16 +14,17 @@ from starlette.routing import Route
 
 from agentfuel.data.records import MAX_BATCH_RECORDS
 from agentfuel.engine import Engine
-from agentfuel.ledger import LedgerError
-from agentfuel.sidecar.http import read_body
+from agentfuel.sidecar.http import RETRY, read_body
 from agentfuel.sidecar.otlp import wire
 from agentfuel.sidecar.otlp.names import tables
 from agentfuel.sidecar.otlp.once import TOTAL, Once
 from agentfuel.sidecar.otlp.reports import Reader, Report, read_batch, read_event, read_span
 from agentfuel.sidecar.otlp.usage import Recorder
 
-# Python's exporter gives up if the wait would pass its timeout, which is 10 s in all by default.
-RETRY_AFTER_SECONDS = 2
+PATHS: dict[str, tuple[wire.Signal, Reader]] = {
+    "/v1/traces": (wire.TRACES, read_span),
+    "/v1/logs": (wire.LOGS, read_event),
+}
 # A parsed request is many times the size of its body, so few are parsed at once.
 AT_ONCE, WAIT_SECONDS = 2, 4
 
@@ -35,7 +36,7 @@ def routes(engine: Engine) -> list[Route]:
         try:
             await asyncio.wait_for(turns.acquire(), WAIT_SECONDS)
         except TimeoutError:
-            raise HTTPException(503, "the sidecar is not keeping up; try again") from None
+            raise HTTPException(503, "the sidecar is not keeping up; try again", RETRY) from None
         try:
             return await run_in_threadpool(receiver.take, signal, reader, content_type, body)
         finally:
@@ -43,26 +44,26 @@ def routes(engine: Engine) -> list[Route]:
 
     def route(path: str, signal: wire.Signal, reader: Reader) -> Route:
         async def export(request: Request) -> Response:
-            content_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-            try:
-                if content_type not in (wire.PROTOBUF, wire.JSON):
-                    content_type = wire.JSON
-                    raise HTTPException(415, f"Content-Type must be {wire.PROTOBUF} or {wire.JSON}")
-                answer = await take(signal, reader, content_type, await read_body(request))
-            except HTTPException as error:
-                return _respond(Status(message=error.detail), content_type, error.status_code)
-            except LedgerError as error:
-                return _respond(Status(message=str(error)), content_type, 503)
-            return _respond(answer, content_type, 200)
+            content_type = _content_type(request)
+            if content_type not in (wire.PROTOBUF, wire.JSON):
+                raise HTTPException(415, f"Content-Type must be {wire.PROTOBUF} or {wire.JSON}")
+            answer = await take(signal, reader, content_type, await read_body(request))
+            return Response(wire.encode(answer, content_type), media_type=content_type)
 
         return Route(path, export, methods=["POST"])
 
-    return [route("/v1/traces", wire.TRACES, read_span), route("/v1/logs", wire.LOGS, read_event)]
+    return [route(path, *reading) for path, reading in PATHS.items()]
 
 
-def _respond(message: Message, content_type: str, status: int) -> Response:
-    headers = {"Retry-After": str(RETRY_AFTER_SECONDS)} if status == 503 else None
-    return Response(wire.encode(message, content_type), status, headers, content_type)
+def refusal(request: Request, error: HTTPException) -> Response:
+    """An error as the specification words it."""
+    content_type = wire.PROTOBUF if _content_type(request) == wire.PROTOBUF else wire.JSON
+    body = wire.encode(Status(message=error.detail), content_type)
+    return Response(body, error.status_code, error.headers, content_type)
+
+
+def _content_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 class Receiver:

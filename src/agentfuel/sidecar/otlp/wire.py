@@ -21,7 +21,7 @@ MAX_ITEMS = 100_000
 MAX_VALUES = 1_500_000
 
 # Parsing makes a body of empty values 100 times larger, so the bytes that can begin one are counted first.
-_VALUE_MARKS = {PROTOBUF: (b"\x12", b"\n\0"), JSON: (b"{", b"[", b",")}
+_VALUE_MARKS = {PROTOBUF: (b"\x12", b"\n", b"\0"), JSON: (b"{", b"[", b",")}
 
 _Nanoseconds = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -113,7 +113,7 @@ Batch = list[tuple[tuple[Attribute, ...], list[tuple[str, tuple[Item, ...]]]]]
 
 def decode(signal: Signal, content_type: str, body: bytes) -> Batch:
     """Raises HTTPException with the status that the specification asks for."""
-    if len(body) > MAX_VALUES and sum(map(body.count, _VALUE_MARKS[content_type])) > MAX_VALUES:
+    if len(body) > MAX_VALUES and max(map(body.count, _VALUE_MARKS[content_type])) > MAX_VALUES:
         raise HTTPException(413, f"more than {MAX_VALUES:,} values in one request; send smaller batches")
     request: Any
     try:
