@@ -109,7 +109,11 @@ def test_a_ledger_that_is_away_asks_for_a_retry_which_loses_nothing(receiver, mo
     message = request(call(parent=outer, during=(1, 2)), outer)
     fail_once(receiver.engine, monkeypatch)
     answer = receiver.post(as_protobuf(message), PROTOBUF)
-    assert (answer.status, answer.headers["Retry-After"], reason(answer)) == (503, "2", "the ledger is away")
+    assert (answer.status, answer.headers["Retry-After"], reason(answer)) == (
+        503,
+        "2",
+        "the ledger is away; send the same records again later",
+    )
     receiver.export(message)
     assert receiver.totals() == ONE_CALL
 

@@ -113,7 +113,7 @@ Batch = list[tuple[tuple[Attribute, ...], list[tuple[str, tuple[Item, ...]]]]]
 
 def decode(signal: Signal, content_type: str, body: bytes) -> Batch:
     """Raises HTTPException with the status that the specification asks for."""
-    if len(body) > MAX_VALUES and max(map(body.count, _VALUE_MARKS[content_type])) > MAX_VALUES:
+    if len(body) > MAX_VALUES and sum(map(body.count, _VALUE_MARKS[content_type])) > MAX_VALUES:
         raise HTTPException(413, f"more than {MAX_VALUES:,} values in one request; send smaller batches")
     request: Any
     try:
