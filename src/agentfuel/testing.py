@@ -1,7 +1,6 @@
 """A model for your tests. It follows a script, needs no network, and is metered like a real one."""
 
-import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,7 +27,7 @@ class ToolCall:
     """`arguments` can be a string, to script broken JSON."""
 
     name: str
-    arguments: Mapping[str, Any] | str = field(default_factory=dict)
+    arguments: dict[str, Any] | str = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -128,5 +127,5 @@ def _as_turn(step: Step) -> Turn:
 
 
 def _wire(call_id: str, call: ToolCall) -> dict[str, Any]:
-    arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
+    arguments = call.arguments if isinstance(call.arguments, str) else msgspec.json.encode(call.arguments).decode()
     return {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": arguments}}

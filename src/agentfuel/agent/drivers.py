@@ -17,7 +17,7 @@ class Awaiting:
     is_async = True
 
     async def resolve(self, value: Any) -> Any:
-        return await value if inspect.isawaitable(value) else value
+        return await value if hasattr(value, "__await__") else value
 
     async def call(self, function: "partial[Any]") -> Any:
         if inspect.iscoroutinefunction(function.func):
@@ -34,7 +34,7 @@ class Blocking:
         self._runner: asyncio.Runner | None = None
 
     async def resolve(self, value: Any) -> Any:
-        if not inspect.isawaitable(value):
+        if not hasattr(value, "__await__"):
             return value
         # With a factory, the runner leaves the thread's own event loop setting alone.
         self._runner = self._runner or asyncio.Runner(loop_factory=asyncio.new_event_loop)

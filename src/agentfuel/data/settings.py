@@ -51,7 +51,7 @@ class Budget(msgspec.Struct, frozen=True):
     def account(self, backend: str, model: str, agent: str, labels: Mapping[str, str]) -> str | None:
         """The name that such a call is charged to: `name`, or `name/VALUE` with `per`. None if it does not match."""
         values = {**labels, "backend": backend, "model": model, "agent": agent}
-        if any(values.get(key) != value for key, value in self.match.items()):
+        if not self.match.items() <= values.items():
             return None
         if self.per is None:
             return self.name

@@ -1,6 +1,8 @@
 """One exchange with the sidecar."""
 
+import os
 import ssl
+from contextlib import ExitStack
 from functools import partial
 from http.client import HTTPConnection, HTTPSConnection
 from urllib.parse import urlsplit
@@ -32,6 +34,8 @@ class Link:
         secure = parts.scheme == "https"
         connection = partial(HTTPSConnection, context=_tls(certificate)) if secure else HTTPConnection
         self._connect = partial(connection, parts.hostname, port or (443 if secure else 80), timeout=TIMEOUT_SECONDS)
+        # By process, because a forked worker must not use its parent's.
+        self._kept: dict[int, HTTPConnection] = {}
         self._headers = {"Content-Type": "application/json"}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
@@ -39,19 +43,28 @@ class Link:
     def post(self, lines: bytes) -> Receipt:
         """Send records, one JSON object a line. Raises unless the answer accounts for every one."""
         body = b'{"records":[' + lines[:-1].replace(b"\n", b",") + b"]}"
-        connection = self._connect()
         try:
-            connection.request("POST", self._path, body, self._headers)
-            response = connection.getresponse()
-            answer = response.read()
-        finally:
-            connection.close()
-        if response.status != 200:
-            raise ConnectionError(f"HTTP {response.status} {answer[:200]!r}")
+            status, answer = self._send(body)
+        except (ConnectionError, ssl.SSLEOFError):
+            # The sidecar may only have closed an idle connection.
+            status, answer = self._send(body)
+        if status != 200:
+            raise ConnectionError(f"HTTP {status} {answer[:200]!r}")
         receipt = msgspec.json.decode(answer, type=Receipt)
         if receipt.accepted + receipt.duplicates + len(receipt.rejected) < lines.count(b"\n"):
             raise ConnectionError("the answer is not a sidecar's receipt")
         return receipt
+
+    def _send(self, body: bytes) -> tuple[int, bytes]:
+        connection = self._kept.pop(os.getpid(), None) or self._connect()
+        with ExitStack() as on_failure:
+            on_failure.callback(connection.close)
+            connection.request("POST", self._path, body, self._headers)
+            response = connection.getresponse()
+            answer = response.read()
+            on_failure.pop_all()
+        self._kept[os.getpid()] = connection
+        return response.status, answer
 
 
 def _tls(certificate: str | None) -> ssl.SSLContext:
