@@ -22,6 +22,7 @@ MAX_MEMORY_BYTES = 16 * 1024 * 1024
 HOLD_SECONDS = 0.4
 
 Event = Literal["refused", "dropped", "fault"]
+_encode = msgspec.json.Encoder().encode
 encode_lines = msgspec.json.Encoder().encode_lines
 log = logging.getLogger("agentfuel")
 
@@ -41,7 +42,7 @@ class Backlog:
         self.spool = spool
         self.batches: deque[Batch] = deque()
         self.ending = False
-        self._loose: deque[Record] = deque()
+        self._loose: deque[bytes] = deque()
         self._events: Counter[tuple[Event, str]] = Counter()
         # Reentrant, because a finalizer or a signal handler can arrive here on a thread that is already inside.
         self._lock = threading.RLock()
@@ -49,7 +50,7 @@ class Backlog:
         self._warn_at = 0.0
 
     def put(self, record: Record) -> None:
-        self._loose.append(record)
+        self._loose.append(_encode(record))
         # Callers that outrun the background thread do its work, which costs them less than losing spend.
         if self.ending or len(self._loose) > MAX_LOOSE_RECORDS:
             self.tend(last=self.ending)
@@ -72,7 +73,7 @@ class Backlog:
             left = len(self._loose)
             while records := [self._loose.popleft() for _ in range(min(left, BATCH_RECORDS, len(self._loose)))]:
                 left -= len(records)
-                self.batches.append(Batch(encode_lines(records), now, covers_until=0 if left else now))
+                self.batches.append(Batch(b"\n".join([*records, b""]), now, covers_until=0 if left else now))
             self._spill(now, last)
             if self._events and (events or last):
                 with self._events_lock:
