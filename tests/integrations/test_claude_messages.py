@@ -7,7 +7,7 @@ import pytest
 
 import agentfuel
 from agentfuel.data.records import UsageRecord
-from agentfuel.integrations import claude_bill
+from agentfuel.integrations.claude import bill
 from agentfuel.meter.core import meter
 
 sdk = pytest.importorskip("claude_agent_sdk")
@@ -154,6 +154,6 @@ def test_an_api_error_is_a_failed_call_that_costs_nothing(records, spans):
 def test_a_fault_of_ours_is_counted_and_the_caller_gets_every_message(records, spans, monkeypatch):
     faults = []
     monkeypatch.setattr(meter, "fault", lambda doing, error: faults.append(type(error)))
-    monkeypatch.setattr(claude_bill.Bill, "for_message", lambda *_: 1 / 0)
+    monkeypatch.setattr(bill.Bill, "for_message", lambda *_: 1 / 0)
     assert total(converse([init(), call(1), result({SONNET: spent(1000, 50)})])) == (1000, 50, 3750)
     assert faults == [ZeroDivisionError]

@@ -94,7 +94,7 @@ def test_a_fault_of_ours_is_logged_once_and_counted_and_the_call_goes_on(monkeyp
     counted = []
     monkeypatch.setattr(meter, "count", counted.append)
     client = client_answering(json={"usage": USAGE})
-    for target in "meter.calls.price", "integrations.exchange.read_prompt", "meter.tracing.Tracing.tracer":
+    for target in "meter.calls.price", "integrations.tap.exchange.read_prompt", "meter.tracing.Tracing.tracer":
         with monkeypatch.context() as patch, caplog.at_level(logging.ERROR):
             patch.setattr(f"agentfuel.{target}", broken)
             assert [chat(client, "gpt-4o").json() for _ in range(2)] == [{"usage": USAGE}] * 2

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentfuel import Agent, ContextCategory, ContextUsage, Usage, track
+from agentfuel import Agent, BudgetExceeded, ContextCategory, ContextUsage, Usage, track
 from agentfuel.meter.names import from_environment
 from agentfuel.testing import ScriptedModel
 
@@ -54,6 +54,13 @@ def test_a_cost_of_zero_means_unknown(records):
         run.record(Usage(1000, 0, 0.0, 1), backend="gpu", model="house-model")
     assert (run.usage.total_cost_usd, run.usage.unpriced_calls) == (0.0025, 1)
     assert records[1].usage.total_cost_usd is None
+
+
+def test_a_limit_stops_a_loop_that_only_records_and_loses_none_of_its_spend():
+    with pytest.raises(BudgetExceeded) as caught, track("job", max_cost=2) as run:
+        for _ in range(9):
+            run.record(Usage(10, 0, 1.0, 1), **WHERE)
+    assert caught.value.spent == run.usage.total_cost_usd == 3
 
 
 def test_a_bad_figure_is_logged_by_name_and_spoils_nothing(caplog):

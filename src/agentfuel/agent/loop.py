@@ -14,6 +14,7 @@ from agentfuel.data.errors import BudgetExceeded, ConfigError, MaxTurnsExceeded,
 from agentfuel.meter.core import meter
 from agentfuel.meter.places import Hints
 from agentfuel.meter.runs import Run, checked_limit
+from agentfuel.pricing import load_table
 
 Validator = TypeVar("Validator", bound=Function)
 
@@ -65,6 +66,7 @@ class Agent:
         self._base_url, self._api_key = base_url, api_key
         self._validators: list[Function] = []
         meter.ready()
+        load_table()
 
     def output_validator(self, validator: Validator) -> Validator:
         """Register a function of `(ctx, output)` or `(output)`. It may raise `Retry`, or return a new output."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 
 from wrapt import register_post_import_hook
 
-from agentfuel.integrations.tap import Switch, tapped
+from agentfuel.integrations.tap.send import Switch, tapped
 from agentfuel.meter.core import meter
 from agentfuel.meter.places import Hints
 from agentfuel.pricing import load_table
@@ -132,7 +132,7 @@ def _is_claude(client: object) -> bool:
 
 
 def _claude() -> ModuleType:
-    return importlib.import_module("agentfuel.integrations.claude_sdk")
+    return importlib.import_module("agentfuel.integrations.claude.sdk")
 
 
 def _switch_claude() -> None:

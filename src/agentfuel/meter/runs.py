@@ -61,9 +61,13 @@ class Run:
         """Add a context snapshot, or a `Usage` that was counted elsewhere.
 
         A `Usage` is a running total: recording the same object again counts only its growth.
+
+        Raises:
+            BudgetExceeded: After it is recorded, if `max_cost` would have refused such a call.
         """
         if not isinstance(snapshot, ContextUsage) and not hasattr(snapshot, "input_tokens"):
             raise TypeError(f"record takes a Usage or a ContextUsage, not {type(snapshot).__name__}; see read_usage")
+        calls_before, barred = self.usage.model_calls, self._is_barred()
         try:
             if isinstance(snapshot, ContextUsage):
                 self._record_context(snapshot, backend or snapshot.backend or UNKNOWN, model or snapshot.model)
@@ -74,6 +78,15 @@ class Run:
             log.error("a snapshot of %r was not recorded: %s", self.name, error)
         except Exception as error:
             meter.fault("recording a snapshot", error)
+        if barred and self.usage.model_calls > calls_before:
+            self.check_limits()
+
+    def _is_barred(self) -> bool:
+        try:
+            self.check_limits()
+        except (BudgetExceeded, ConfigError):
+            return True
+        return False
 
     def _record_context(self, snapshot: ContextUsage, backend: str, model: str) -> None:
         rows = (ContextCategory(fit(row.name), int(row.tokens), bool(row.deferred)) for row in snapshot.categories)

@@ -16,7 +16,7 @@ from agentfuel.data.records import ContextRecord, Counts, Outcome, UsageRecord
 from agentfuel.data.snapshot import FREE_SPACE, MESSAGES, ContextCategory, ContextUsage
 from agentfuel.data.usage import NANO, Usage
 from agentfuel.formats import anthropic
-from agentfuel.integrations.claude_bill import COUNTS, Bill, Charge
+from agentfuel.integrations.claude.bill import COUNTS, Bill, Charge
 from agentfuel.meter import attributes
 from agentfuel.meter.core import meter
 from agentfuel.meter.names import fit

@@ -9,10 +9,10 @@ from opentelemetry import context, trace
 from agentfuel.data.errors import BudgetExceeded, ConfigError
 from agentfuel.formats import format_for
 from agentfuel.formats.prompt import read_prompt
-from agentfuel.integrations import background
-from agentfuel.integrations.body import Body, end_with_body
-from agentfuel.integrations.include_usage import asking_for_usage
-from agentfuel.integrations.refusals import Refused, refuse
+from agentfuel.integrations.tap import background
+from agentfuel.integrations.tap.body import Body, end_with_body
+from agentfuel.integrations.tap.include_usage import asking_for_usage
+from agentfuel.integrations.tap.refusals import Refused, refuse
 from agentfuel.meter.calls import Call
 from agentfuel.meter.core import meter
 from agentfuel.meter.places import Hints, place_of

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentfuel.formats import is_overflow
 from agentfuel.formats.reply import Reply
-from agentfuel.integrations import background
+from agentfuel.integrations.tap import background
 from agentfuel.meter.calls import Call
 from agentfuel.meter.core import meter
 

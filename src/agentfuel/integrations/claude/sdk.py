@@ -19,7 +19,7 @@ from claude_agent_sdk._internal.query import Query
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
 from agentfuel.data.errors import BudgetExceeded, ConfigError
-from agentfuel.integrations.claude_session import Session
+from agentfuel.integrations.claude.session import Session
 from agentfuel.meter.core import meter
 from agentfuel.meter.places import Hints
 

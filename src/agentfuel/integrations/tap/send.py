@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
-from agentfuel.integrations.exchange import Exchange, begin
+from agentfuel.integrations.tap.exchange import Exchange, begin
 from agentfuel.meter.places import Hints
 
 if TYPE_CHECKING:

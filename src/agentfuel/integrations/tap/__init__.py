@@ -1,0 +1,1 @@
+"""The tap: reads model calls off httpx and httpx2 clients, as bytes."""
