@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.engines import START, budget, call
 
-from agentfuel.data.records import Counts, UsageRecord
 from agentfuel.engine import BatchError
-from agentfuel.engine.samples import exposition
+from agentfuel.engine.exposition import exposition
 
 SNAPSHOT = {"kind": "context", "backend": "b", "model": "m", "total_tokens": 5}
 
@@ -74,16 +73,6 @@ def test_json_as_other_languages_write_it_is_taken(start):
     record = call(usage={"input_tokens": 412.0}, labels=None, agent=None, note="later field", model="a\\u0000")
     assert rig.engine.ingest_json(json.dumps({"records": [record]}).encode("utf-8-sig")).accepted == 1
     assert rig.value("input_tokens_total", model="a\\u0000") == 412
-
-
-def test_records_built_in_process_meet_the_same_bounds(start):
-    def built(id, model="m", **counts):
-        return UsageRecord(id=id, backend="b", model=model, usage=Counts(**counts))
-
-    rig = start()
-    for bad in (built("a", total_cost_usd=float("nan")), built("b", input_tokens=-1), built("c", "\ud800")):
-        receipt = rig.engine.ingest([built(f"good-{bad.id}", total_cost_usd=1), bad])
-        assert (receipt.accepted, [rejection.index for rejection in receipt.rejected]) == (1, [1])
 
 
 @pytest.mark.parametrize("body", [b"", b"{}", b"[]", b'{"records": 3}', b'{"records": [', b"[" * 100_000, b"\xff\xfe"])

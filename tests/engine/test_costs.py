@@ -41,6 +41,15 @@ def test_several_calls_take_the_tier_of_their_mean_call(start):
     assert rig.by("cost_usd_total", "source", agent="many").keys() == {"estimate"}
 
 
+def test_each_of_several_calls_pays_the_fee_for_a_request(start):
+    rig = start()
+    for agent, calls in (("one", 1), ("many", 4)):
+        usage = {"input_tokens": 100 * calls, "output_tokens": 10 * calls, "model_calls": calls}
+        rig.post(call(None, backend="perplexity", model="sonar", agent=agent, usage=usage))
+    costs = rig.by("cost_usd_total", "agent")
+    assert costs["many"] == pytest.approx(4 * costs["one"]) and costs["one"] > 0.005
+
+
 def test_a_backend_takes_its_configured_provider(start):
     rig = start(backends={"gpu": {"provider": "Ollama"}})
     rig.post(call(None, backend="gpu", model="qwen3", provider="unknown"))

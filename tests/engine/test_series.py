@@ -8,7 +8,7 @@ from support.engines import START, budget, call
 from support.programs import program
 
 from agentfuel.data.catalogue import METRICS, OVERFLOW
-from agentfuel.engine.samples import exposition
+from agentfuel.engine.exposition import exposition
 
 SNAPSHOT = {
     "kind": "context",

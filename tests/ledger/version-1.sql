@@ -12,6 +12,7 @@ INSERT INTO "fuel_journal" VALUES(2,1800014400,'[[1800014400,"[\"openai\",\"gpt-
 CREATE TABLE fuel_slots (slot BIGINT NOT NULL, row_key BIGINT NOT NULL, subject TEXT NOT NULL, source TEXT NOT NULL, dollars BIGINT NOT NULL, nanos BIGINT NOT NULL, model_calls BIGINT NOT NULL, input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, cache_read_tokens BIGINT NOT NULL, cache_write_tokens BIGINT NOT NULL, reasoning_tokens BIGINT NOT NULL, unpriced_calls BIGINT NOT NULL, PRIMARY KEY (slot, row_key)) WITHOUT ROWID;
 INSERT INTO "fuel_slots" VALUES(1800014400,2224420731066443639,'["openai","gpt-4o","support",{"team":"search"}]','provider',1,500000000,1,100,10,0,0,0,0);
 INSERT INTO "fuel_slots" VALUES(1800014400,8210969053611528726,'["lab","house","",{}]','',0,0,1,100,10,0,0,0,1);
-CREATE TABLE fuel_traces (trace TEXT, serial BIGINT, observer TEXT, received INTEGER NOT NULL, calls TEXT NOT NULL, PRIMARY KEY (trace, serial, observer));
+CREATE TABLE fuel_traces (trace TEXT, serial BIGINT, observer TEXT, received INTEGER NOT NULL, calls TEXT NOT NULL);
 INSERT INTO "fuel_traces" VALUES('aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa',2,'',20833,'[["known","2027-01-15T12:00:00Z",null,100,10,"chatcmpl-1",""]]');
+CREATE INDEX fuel_traces_by_trace ON fuel_traces (trace);
 COMMIT;

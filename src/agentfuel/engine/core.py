@@ -4,22 +4,21 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from datetime import datetime
+from collections.abc import Callable, Collection
 from importlib.metadata import version
 
 from agentfuel import pricing
 from agentfuel.data.catalogue import METRICS
-from agentfuel.data.records import Receipt, Record
+from agentfuel.data.records import Receipt
 from agentfuel.data.settings import Config
 from agentfuel.engine import overview
 from agentfuel.engine.batch import Batch
 from agentfuel.engine.counting import RECORD_OUTCOMES, Counting
-from agentfuel.engine.decoding import Decoded, check_batch, decode_batch
+from agentfuel.engine.decoding import Decoded, decode_batch
 from agentfuel.engine.keeper import Keeper
 from agentfuel.engine.samples import Family, Labels, Sample, Samples
 from agentfuel.engine.series import Scrapes
-from agentfuel.ledger.twins import calls_of
+from agentfuel.ledger.twins import Sighting, counted_calls
 
 log = logging.getLogger("agentfuel")
 
@@ -73,20 +72,12 @@ class Engine:
             self._counting.configure(config, self._clock())
         self._wake.set()
 
-    def ingest(self, records: Sequence[Record]) -> Receipt:
-        """Commit records and count them. One that is out of bounds is rejected alone.
-
-        Raises:
-            LedgerError: Send them again later.
-            BatchError: There are too many.
-        """
-        return self._take(check_batch(records))
-
     def ingest_json(self, body: bytes) -> Receipt:
-        """The same, for the body of POST /v1/records."""
-        return self._take(decode_batch(body))
+        """Take the body of POST /v1/records. Raises `BatchError` if it is no batch, or `LedgerError`."""
+        return self.ingest(decode_batch(body))
 
-    def _take(self, decoded: Decoded) -> Receipt:
+    def ingest(self, decoded: Decoded) -> Receipt:
+        """Commit and count records that are within their types' bounds. After a `LedgerError`, send them again."""
         keeper, config = self._keeper, self.config
         batch = Batch(decoded, config, self._clock())
         with keeper.turn():
@@ -115,12 +106,11 @@ class Engine:
                 self._quiet_until = now + 60
                 log.warning("rejected %d of a batch's records; the first: %s", count, reason)
 
-    def traced(self, trace_id: str) -> list[tuple[str, datetime | None, int, int]]:
-        """The id, time, input tokens and output tokens of each call of a trace that the ledger has counted."""
+    def traced(self, trace_ids: Collection[str]) -> dict[str, list[Sighting]]:
+        """The calls that the ledger has counted, by trace."""
         ledger = self._keeper.ledger
         with self._keeper.turn(), ledger.transaction(write=False):
-            calls = calls_of(ledger.database, trace_id)
-        return [(call.id, call.at, call.input_tokens, call.output_tokens) for call in calls]
+            return counted_calls(ledger.database, trace_ids)
 
     def families(self, scrape_timeout_seconds: float | None = None) -> list[Family]:
         """Every metric of the catalogue. With a scraper's timeout, a new counter or histogram is first shown as 0."""

@@ -21,7 +21,6 @@ MAX_VALUES = 2_000_000
 """Far more than a full batch holds. A body of 16 MiB could be made to hold enough to take a gigabyte."""
 
 _SHAPE = 'send a JSON object like {"records": [{"kind": "usage", ...}]}'
-_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
 _BRACKETS = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.?)*+"?)*+([\[{]++|[\]}]++|\Z)', re.DOTALL)
 _KEPT_DEPTH = 100
 _TOO_DEEP = "\ud800deep"  # no record that holds this can be encoded
@@ -46,22 +45,13 @@ _encode = msgspec.json.Encoder().encode
 def decode_batch(body: bytes) -> Decoded:
     if len(body) > MAX_VALUES and sum(map(body.count, b",[{")) > MAX_VALUES:
         raise BatchError(f"the body holds over {MAX_VALUES:,} JSON values; send smaller batches", too_large=True)
-    if (records := _decode_clean(body)) is not None:
-        return _within_limit(records)
+    if not _holds_nul(body):
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            return _within_limit(_decode(body).records)
     document = _parse(body)
     if not isinstance(document, dict) or not isinstance(document.get("records"), list):
         raise BatchError(f"the body has no list of records; {_SHAPE}")
     return [_check(item) for item in _within_limit(document["records"])]
-
-
-def check_batch(records: Sequence[Record]) -> Decoded:
-    """Hold records that were built, not decoded, to the same bounds."""
-    with suppress(TypeError, ValueError):
-        body = _encode({"records": _within_limit(records)})
-        # Defaults are left out, so a null stands for NaN or an infinity.
-        if b'":null' not in body and (checked := _decode_clean(body)) is not None:
-            return checked
-    return [_check(msgspec.to_builtins(record, enc_hook=str)) for record in _within_limit(records)]
 
 
 def _within_limit(records: Sequence[Any]) -> Sequence[Any]:
@@ -71,16 +61,14 @@ def _within_limit(records: Sequence[Any]) -> Sequence[Any]:
     return records
 
 
-def _decode_clean(body: bytes) -> list[Record] | None:
-    try:
-        return None if b"\\" in body and b"\\u0000" in body else _decode(body).records
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
+def _holds_nul(text: bytes) -> bool:
+    """PostgreSQL cannot store one."""
+    return b"\\" in text and rb"\u0000" in text.replace(rb"\\", b"")
 
 
 def _parse(body: bytes) -> Any:
     text = body.decode("utf-8-sig", "surrogateescape")
-    parse = json.JSONDecoder(object_hook=_without_nulls, parse_float=_number, parse_int=_number, strict=False).decode
+    parse = json.JSONDecoder(object_hook=without_nulls, parse_float=_number, parse_int=_number, strict=False).decode
     try:
         try:
             return parse(text)
@@ -90,9 +78,9 @@ def _parse(body: bytes) -> Any:
         raise BatchError(f"the body is not JSON in UTF-8 ({error}); {_SHAPE}") from None
 
 
-def _without_nulls(members: dict[str, Any]) -> dict[str, Any]:
+def without_nulls(members: dict[str, Any]) -> dict[str, Any]:
     """Many languages write null for what was left out."""
-    return {key: value for key, value in members.items() if value is not None}
+    return {key: value for key, value in members.items() if value is not None} if None in members.values() else members
 
 
 def _number(digits: str) -> float:
@@ -127,7 +115,7 @@ def _check(item: Any) -> Record | str:
         return "a value is nested too deeply" if deep else "some text is not valid Unicode"
     except RecursionError:
         return "a value is nested too deeply"
-    return "some text holds a NUL character" if b"\\u0000" in encoded and _NUL.search(encoded) else record
+    return "some text holds a NUL character" if _holds_nul(encoded) else record
 
 
 def _explain(error: msgspec.ValidationError) -> str:

@@ -32,13 +32,13 @@ def create(database: Database) -> None:
     for table in (
         "fuel_head (version INTEGER NOT NULL, id TEXT NOT NULL, serial BIGINT NOT NULL, probe TEXT NOT NULL)",
         f"fuel_ids (id TEXT PRIMARY KEY, received INTEGER NOT NULL) {database.compact}",
-        "fuel_traces (trace TEXT, serial BIGINT, observer TEXT, received INTEGER NOT NULL, calls TEXT NOT NULL,"
-        " PRIMARY KEY (trace, serial, observer))",
+        "fuel_traces (trace TEXT, serial BIGINT, observer TEXT, received INTEGER NOT NULL, calls TEXT NOT NULL)",
         f"fuel_slots (slot BIGINT NOT NULL, {_ROW}, PRIMARY KEY (slot, row_key)) {database.compact}",
         f"fuel_days (day TEXT NOT NULL, {_ROW}, PRIMARY KEY (day, row_key)) {database.compact}",
         "fuel_journal (serial BIGINT PRIMARY KEY, written BIGINT NOT NULL, costs TEXT NOT NULL)",
     ):
         database.execute(f"CREATE TABLE {table}")
+    database.execute("CREATE INDEX fuel_traces_by_trace ON fuel_traces (trace)")
     database.execute("INSERT INTO fuel_head VALUES (?, ?, 0, '')", VERSION, secrets.token_hex(6))
 
 

@@ -6,7 +6,7 @@ arrive is counted.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import islice
 
@@ -96,18 +96,26 @@ def note_calls(database: Database, records: Iterable[UsageRecord], serial: int, 
 def _shared_traces(database: Database, keys: Sequence[tuple[str, str]]) -> dict[str, _Trace]:
     """Load those of the traces that have more than one observer. Most have one, and cost a look-up only."""
     observers = dict(keys)
-    query = f"SELECT DISTINCT trace, observer FROM fuel_traces WHERE trace IN ({database.each})"
+    query = (
+        f"SELECT DISTINCT trace, observer FROM ({database.each}) AS listed CROSS JOIN fuel_traces WHERE trace = value"
+    )
     stored = database.execute(query, _encode(list(observers)).decode()).fetchall()
     traces = {trace: _Trace() for trace, observer in (*keys, *stored) if observers[trace] != observer}
-    if traces:
-        query = f"SELECT trace, observer, calls FROM fuel_traces WHERE trace IN ({database.each}) ORDER BY serial"
-        for trace, observer, calls in database.execute(query, _encode(list(traces)).decode()):
-            for call in _decode(calls):
-                traces[trace].add(observer, call)
+    for trace, observer, call in _stored(database, traces) if traces else ():
+        traces[trace].add(observer, call)
     return traces
 
 
-def calls_of(database: Database, trace_id: str) -> list[Sighting]:
-    """The calls of a trace that were counted."""
-    rows = database.execute("SELECT calls FROM fuel_traces WHERE trace = ? ORDER BY serial", trace_id)
-    return [call for (calls,) in rows for call in _decode(calls) if not call.twin_of]
+def counted_calls(database: Database, trace_ids: Collection[str]) -> dict[str, list[Sighting]]:
+    calls = defaultdict(list)
+    for trace, _, call in _stored(database, trace_ids):
+        if not call.twin_of:
+            calls[trace].append(call)
+    return calls
+
+
+def _stored(database: Database, trace_ids: Collection[str]) -> Iterator[tuple[str, str, Sighting]]:
+    query = f"SELECT trace, observer, calls FROM fuel_traces WHERE trace IN ({database.each}) ORDER BY serial"
+    for trace, observer, calls in database.execute(query, _encode(list(trace_ids)).decode()):
+        for call in _decode(calls):
+            yield trace, observer, call

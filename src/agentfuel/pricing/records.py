@@ -1,11 +1,9 @@
 """The cost of a usage record, which the application and the sidecar must agree on."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import pairwise
 
-from agentfuel.data.records import Counts, UsageRecord
+from agentfuel.data.records import UsageRecord
 from agentfuel.data.settings import Config, Price
 from agentfuel.data.usage import NANO
 from agentfuel.formats.reply import Reply
@@ -53,44 +51,25 @@ def price_record(record: UsageRecord, config: Config) -> Cost | None:
     if stated is not None and not (own and has_tokens):
         return Cost(round(stated * NANO), source or "provider")
 
-    # A configured price has no tiers, so the calls' sum can be priced as it is.
-    several = usage.model_calls > 1 and not own
-    at, nanousd, cost = record.at or datetime.now(UTC), 0, None
-    for one, times in _even_calls(usage) if several else ((usage, 1),):
-        reply = Reply(
-            model=record.response_model,
-            input_tokens=one.input_tokens,
-            output_tokens=one.output_tokens,
-            cache_read_tokens=one.cache_read_tokens,
-            cache_write_tokens=one.cache_write_tokens,
-            cache_write_1h_tokens=min(one.cache_write_1h_tokens, one.cache_write_tokens),
-            reasoning_tokens=one.reasoning_tokens,
-            final=source != "estimate",
-        )
-        if not has_tokens and record.outcome == "ok":
-            reply.input_tokens = reply.output_tokens = None  # a call that worked used some; they were not reported
-        cost = price(reply, provider=provider, model=model, at=at, prices=own, backend=backend, host=host)
-        if cost is None:
-            return None
-        nanousd += cost.nanousd * times
-    return Cost(nanousd, "estimate") if several and nanousd else cost
-
-
-def _even_calls(usage: Counts) -> Iterator[tuple[Counts, int]]:
-    """Deal the tokens out to the calls as evenly as whole tokens allow, so that none is lost to rounding."""
-    calls, reads, writes = usage.model_calls, usage.cache_read_tokens, usage.cache_write_tokens
-    hour, thought = min(usage.cache_write_1h_tokens, writes), min(usage.reasoning_tokens, usage.output_tokens)
-    # The parts must not overlap, or one call could get more cached tokens than input.
-    plain = max(usage.input_tokens - reads - writes, 0)
-    parts = (plain, usage.output_tokens - thought, reads, writes - hour, hour, thought)
-    for first, following in pairwise(sorted({0, calls, *(part % calls for part in parts)})):
-        plain, said, reads, brief, hour, thought = (part // calls + (first < part % calls) for part in parts)
-        one = Counts(
-            input_tokens=plain + reads + brief + hour,
-            output_tokens=said + thought,
-            cache_read_tokens=reads,
-            cache_write_tokens=brief + hour,
-            cache_write_1h_tokens=hour,
-            reasoning_tokens=thought,
-        )
-        yield one, following - first
+    reply = Reply(
+        model=record.response_model,
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        cache_write_1h_tokens=usage.cache_write_1h_tokens,
+        reasoning_tokens=usage.reasoning_tokens,
+        call_input_tokens=-(-usage.input_tokens // max(usage.model_calls, 1)),
+        final=source != "estimate",
+    )
+    if not has_tokens and record.outcome == "ok":
+        reply.input_tokens = reply.output_tokens = None  # a call that worked used some; they were not reported
+    at = record.at or datetime.now(UTC)
+    cost = price(reply, provider=provider, model=model, at=at, prices=own, backend=backend, host=host)
+    # A configured price has neither tiers nor fees, so it is exact for any number of calls.
+    if not (cost and cost.nanousd) or own or usage.model_calls <= 1:
+        return cost
+    # Some models charge a fee for each request, and `cost` has it only once.
+    empty = Reply(model=reply.model, input_tokens=0, output_tokens=0, call_input_tokens=reply.call_input_tokens)
+    fee = price(empty, provider=provider, model=model, at=at, host=host)
+    return Cost(cost.nanousd + (usage.model_calls - 1) * (fee.nanousd if fee else 0), "estimate")

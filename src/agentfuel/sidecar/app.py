@@ -8,7 +8,6 @@ from typing import Any
 import anyio
 import msgspec
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -18,11 +17,11 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentfuel.engine import BatchError, Engine
-from agentfuel.engine.samples import CONTENT_TYPES, exposition
+from agentfuel.engine.exposition import CONTENT_TYPES, exposition
 from agentfuel.ledger import LedgerError
 from agentfuel.sidecar import otlp, status
 from agentfuel.sidecar.guard import Guard
-from agentfuel.sidecar.http import RETRY, discard_body, read_body
+from agentfuel.sidecar.http import RETRY, discard_body, in_turn, read_body
 
 
 def build_app(engine: Engine, guard: Callable[[], Guard]) -> Starlette:
@@ -31,16 +30,7 @@ def build_app(engine: Engine, guard: Callable[[], Guard]) -> Starlette:
     readers, writers = anyio.CapacityLimiter(2), asyncio.Semaphore(4)
 
     async def records(request: Request) -> Response:
-        body = await read_body(request)
-        try:
-            async with asyncio.timeout(5):
-                await writers.acquire()
-        except TimeoutError:
-            raise HTTPException(503, "the ledger is not keeping up; try again", RETRY) from None
-        try:
-            return _json(await run_in_threadpool(engine.ingest_json, body))
-        finally:
-            writers.release()
+        return _json(await in_turn(writers, engine.ingest_json, await read_body(request)))
 
     async def metrics(request: Request) -> Response:
         return await anyio.to_thread.run_sync(_scrape, engine, request.headers, limiter=readers)

@@ -1,10 +1,12 @@
-"""Read a request's body, within limits."""
+"""Take a request in within limits: on its body, and on the work that is done at once."""
 
 import asyncio
 import gzip
 import io
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -13,9 +15,25 @@ from starlette.requests import ClientDisconnect, Request
 from agentfuel.data.records import MAX_BODY_BYTES
 
 BODY_SECONDS = 30
+WAIT_SECONDS = 4
 MAX_HELD_BYTES = 8 * MAX_BODY_BYTES
 # OTLP exporters give up if the wait would pass their timeout, which is 10 s in all by default.
 RETRY = {"Retry-After": "2"}
+
+T = TypeVar("T")
+
+
+async def in_turn(turns: asyncio.Semaphore, work: Callable[..., T], *arguments: Any) -> T:
+    """Do the work on a thread, or ask for a retry if no turn comes soon."""
+    try:
+        async with asyncio.timeout(WAIT_SECONDS):
+            await turns.acquire()
+    except TimeoutError:
+        raise HTTPException(503, "the sidecar or its ledger is not keeping up; try again", RETRY) from None
+    try:
+        return await run_in_threadpool(work, *arguments)
+    finally:
+        turns.release()
 
 
 def _too_large() -> HTTPException:

@@ -48,6 +48,18 @@ def test_json_as_real_exporters_write_it_is_read(receiver):
     assert receiver.totals(team="caf\u00e9 ?") == ONE_CALL
 
 
+@pytest.mark.parametrize("encoding", [JSON, PROTOBUF])
+def test_a_nul_which_postgresql_cannot_store_loses_no_call(receiver, encoding):
+    message = request(call(response="\0", scope="\0"), resource={"service.name": "a\0"})
+    assert receiver.export(message, encoding) is None
+    assert receiver.totals(agent="a?") == ONE_CALL
+
+
+@pytest.mark.parametrize("name", ["service.name", "agentfuel.backend", "team"])
+def test_an_overlong_name_on_the_resource_is_rejected_too(receiver, name):
+    assert "256 characters" in receiver.export(request(call(), resource={name: "x" * 300}))["errorMessage"]
+
+
 @pytest.mark.parametrize(
     ("body", "content_type", "status", "words"),
     [
@@ -79,6 +91,8 @@ def test_a_bad_request_gets_a_status_that_says_why(receiver, body, content_type,
         ({"gen_ai.usage.cost": float("inf")}, {}, "cost"),
         ({"gen_ai.request.model": "m" * 300}, {}, "model"),
         ({"team": "t" * 300}, {}, "labels"),
+        ({"gen_ai.agent.name": "a" * 300}, {}, "agent"),
+        ({"agentfuel.backend": "b" * 300}, {}, "backend"),
         ({}, {"spanId": ""}, "span id"),
         ({}, dict.fromkeys(("startTimeUnixNano", "endTimeUnixNano"), str(time.time_ns() + 10**14)), "future"),
         ({}, dict.fromkeys(("startTimeUnixNano", "endTimeUnixNano"), str(2**64 - 1)), "future"),

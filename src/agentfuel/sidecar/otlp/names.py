@@ -1,6 +1,6 @@
 """The attributes that we read, under each library's names. Every other attribute is dropped unread."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -157,20 +157,25 @@ def tables(labels: frozenset[str]) -> Tables:
     return Tables(span, event, resource, tuple((dots + name, name) for dots in (".", "..") for name in labels))
 
 
-def read(attributes: Iterable[Attribute], table: Table) -> dict[str, Any]:
-    """The allowed attributes, by field. This loop is most of the receiver's time."""
+def read(attributes: Sequence[Attribute], table: Table) -> dict[str, Any]:
+    """The allowed attributes, by field. This loop is a quarter of the receiver's time."""
     found: dict[str, Any] = {}
-    for attribute in attributes:
+    for attribute in attributes[:]:  # protobuf is quicker to slice than to iterate
         if field := table.get(attribute.key):
             value = attribute.value
             if field in _NOT_TEXT:
                 if (number := value.int_value or _scalar(value)) is not None:
                     found[field] = number
             elif text := value.string_value:
-                found[field] = text if text.isascii() else text.encode(errors="replace").decode()
+                found[field] = text if text.isascii() and "\0" not in text else storable(text)
             elif (other := _scalar(value)) is not None and other != "":
                 found[field] = str(other).lower()
     return found
+
+
+def storable(text: str) -> str:
+    """With a question mark for each character that UTF-8 or PostgreSQL cannot hold."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
 
 
 def _scalar(value: Value) -> Any:

@@ -12,6 +12,7 @@ from operator import attrgetter
 
 import msgspec
 
+from agentfuel.ledger.twins import Sighting
 from agentfuel.sidecar.otlp.likeness import alike, can_be_priced, coincide, differ, rank, same_model, tokens_of
 from agentfuel.sidecar.otlp.names import Figures
 from agentfuel.sidecar.otlp.reports import Report
@@ -23,8 +24,8 @@ TOTAL = "total-"
 _MAX_DEPTH = 32
 _MAX_CANDIDATES = 64
 
-Counted = Mapping[str, Sequence[tuple[str, int]]]
-"""For a trace id, the record id and start in nanoseconds of each call, totals apart, that the ledger holds."""
+Counted = Mapping[str, Sequence[Sighting]]
+"""The calls that the ledger holds, by trace."""
 
 
 class _Span(msgspec.Struct, gc=False):
@@ -137,7 +138,7 @@ class Once:
                 if key in self._index:
                     _join_twin(span, self._latest(key))
             span.indexes += tuple(keys)
-        if report.parent and not span.dropped:
+        if report.parent and not span.dropped and (span.above or ("totals", report.trace_id) in self._index):
             self._join_above(span)
         span.settled, span.above = True, None
         for key in span.indexes:
@@ -172,8 +173,10 @@ class Once:
         if any(same_model(one.report.figures, total.figures) for one in beneath.values()):
             return True
         return _add_up(list(beneath.values()), total) or any(
-            total.start - 1000 <= start <= total.end and key not in self._spans
-            for key, start in counted.get(total.trace_id, ())
+            total.start - 1000 <= int(call.at.timestamp() * 1e9) <= total.end
+            for call in counted.get(total.trace_id, ())
+            if call.at and (call.input_tokens or call.output_tokens)
+            if call.id not in self._spans and not call.id.startswith(TOTAL)
         )
 
     def _is_beneath(self, report: Report, total: _Span) -> bool:

@@ -6,7 +6,6 @@ from collections import Counter
 
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -14,10 +13,10 @@ from starlette.routing import Route
 
 from agentfuel.data.records import MAX_BATCH_RECORDS
 from agentfuel.engine import Engine
-from agentfuel.sidecar.http import RETRY, read_body
+from agentfuel.sidecar.http import in_turn, read_body
 from agentfuel.sidecar.otlp import wire
 from agentfuel.sidecar.otlp.names import tables
-from agentfuel.sidecar.otlp.once import TOTAL, Once
+from agentfuel.sidecar.otlp.once import Once
 from agentfuel.sidecar.otlp.reports import Reader, Report, read_batch, read_event, read_span
 from agentfuel.sidecar.otlp.usage import Recorder
 
@@ -26,28 +25,18 @@ PATHS: dict[str, tuple[wire.Signal, Reader]] = {
     "/v1/logs": (wire.LOGS, read_event),
 }
 # A parsed request is many times the size of its body, so few are parsed at once.
-AT_ONCE, WAIT_SECONDS = 2, 4
+AT_ONCE = 2
 
 
 def routes(engine: Engine) -> list[Route]:
     receiver, turns = Receiver(engine), asyncio.Semaphore(AT_ONCE)
-
-    async def take(signal: wire.Signal, reader: Reader, content_type: str, body: bytes) -> Message:
-        try:
-            await asyncio.wait_for(turns.acquire(), WAIT_SECONDS)
-        except TimeoutError:
-            raise HTTPException(503, "the sidecar is not keeping up; try again", RETRY) from None
-        try:
-            return await run_in_threadpool(receiver.take, signal, reader, content_type, body)
-        finally:
-            turns.release()
 
     def route(path: str, signal: wire.Signal, reader: Reader) -> Route:
         async def export(request: Request) -> Response:
             content_type = _content_type(request)
             if content_type not in (wire.PROTOBUF, wire.JSON):
                 raise HTTPException(415, f"Content-Type must be {wire.PROTOBUF} or {wire.JSON}")
-            answer = await take(signal, reader, content_type, await read_body(request))
+            answer = await in_turn(turns, receiver.take, signal, reader, content_type, await read_body(request))
             return Response(wire.encode(answer, content_type), media_type=content_type)
 
         return Route(path, export, methods=["POST"])
@@ -81,7 +70,8 @@ class Receiver:
         keys = {key for budget in config.budgets for key in (*budget.match, budget.per or "agent")}
         labels = frozenset(config.labels) | keys - {"backend", "model", "agent"}
         reports, refusals = read_batch(wire.decode(signal, content_type, body), reader, tables(labels))
-        counted = {trace: self._counted(trace) for trace in {one.trace_id for one in reports if one.kind == "total"}}
+        totals = {report.trace_id for report in reports if report.kind == "total"}
+        counted = self._engine.traced(totals) if totals else {}
         with self._lock:
             reports = self._once.sift(reports, counted)
         refusals = self._commit(reports, refusals)
@@ -89,14 +79,6 @@ class Receiver:
             return signal.response()
         reasons = "; ".join(reason for reason, _ in Counter(refusals).most_common(3))
         return signal.response(partial_success={f"rejected_{signal.items}": len(refusals), "error_message": reasons})
-
-    def _counted(self, trace_id: str) -> list[tuple[str, int]]:
-        calls = self._engine.traced(trace_id)
-        return [
-            (key, int(at.timestamp() * 1e9))
-            for key, at, *tokens in calls
-            if at and any(tokens) and not key.startswith(TOTAL)
-        ]
 
     def _commit(self, reports: list[Report], refusals: list[str]) -> list[str]:
         """Gives the reason for every refusal: those so far, and those of this step."""

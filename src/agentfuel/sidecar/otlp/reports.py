@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from agentfuel.data.records import MAX_TEXT_LENGTH
+from agentfuel.data.records import MAX_CATEGORIES, MAX_TEXT_LENGTH
 from agentfuel.data.snapshot import ContextCategory
-from agentfuel.sidecar.otlp.names import Figures, Tables, read
+from agentfuel.sidecar.otlp.names import Figures, Tables, read, storable
 from agentfuel.sidecar.otlp.quirks import CLAUDE_CODE_EVENTS, normalise
 from agentfuel.sidecar.otlp.wire import Batch, Item, hex_id
 
@@ -75,7 +75,7 @@ def read_batch(batch: Batch, reader: Reader, tables: Tables) -> tuple[list[Repor
         process = service, _short(found.get("instance", ""))
         source = Source(process, _short(agent), _short(found.get("backend", "")), _labels(found, tables))
         for scope, items in groups:
-            scope = scope[:128].encode(errors="replace").decode()
+            scope = storable(scope[:128])
             for item in items:
                 try:
                     if report := reader(item, scope, source, tables):
@@ -87,7 +87,8 @@ def read_batch(batch: Batch, reader: Reader, tables: Tables) -> tuple[list[Repor
 
 def read_span(span: Item, scope: str, source: Source, tables: Tables) -> Report | None:
     found = read(span.attributes, tables.span)
-    kind = _kind(found, scope)
+    operation = found.get("operation") or found.get("span_kind")
+    kind = _kind(found, operation, scope)
     try:
         trace_id, span_id, parent = hex_id(span.trace_id), hex_id(span.span_id), hex_id(span.parent_span_id)
         if len(trace_id) != 32 or len(span_id) != 16 or not trace_id.strip("0") or not span_id.strip("0"):
@@ -105,7 +106,7 @@ def read_span(span: Item, scope: str, source: Source, tables: Tables) -> Report 
     report.end = min(span.end_time_unix_nano, _LATEST) or time.time_ns()
     report.start = min(span.start_time_unix_nano or report.end, report.end)
     report.failed = "error" in found or span.status.code in (2, "STATUS_CODE_ERROR")
-    report.embeds = (found.get("operation") or found.get("span_kind")) in _EMBEDDINGS
+    report.embeds = operation in _EMBEDDINGS
     if figures.own_id:
         report.observer, report.categories = "", _categories(span)
     elif figures.input is None and not report.failed and scope.startswith("logfire."):
@@ -151,9 +152,8 @@ def seconds(value: Any, unit_seconds: float = 1.0) -> float | None:
         return None
 
 
-def _kind(found: dict[str, Any], scope: str) -> Literal["call", "total", "link"]:
+def _kind(found: dict[str, Any], operation: str | None, scope: str) -> Literal["call", "total", "link"]:
     counted = "input" in found or "output" in found
-    operation = found.get("operation") or found.get("span_kind")
     named = "model" in found or "response_model" in found
     if "own_id" in found:
         return "call"
@@ -192,7 +192,7 @@ def _labels(found: dict[str, Any], tables: Tables) -> dict[str, str]:
 
 
 def _short(text: str) -> str:
-    """Text past the limit stays past it, so that the engine refuses it by name, but takes no more memory."""
+    """Text past the limit stays past it, so that it is refused by name, but takes no more memory."""
     return text[: MAX_TEXT_LENGTH + 1]
 
 
@@ -201,6 +201,6 @@ def _categories(span: Item) -> tuple[ContextCategory, ...]:
     rows = [(key.removeprefix(_CATEGORY), text) for key, text in read(span.attributes, table).items()]
     return tuple(
         ContextCategory(name.replace("_", " ").capitalize(), int(text))
-        for name, text in rows[:64]
+        for name, text in rows[:MAX_CATEGORIES]
         if name.isascii() and len(name) <= 64 and len(text) < 12 and text.isdecimal()
     )

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from agentfuel.data.records import ContextRecord, CostSource, Counts, UsageRecord
+from agentfuel.data.records import MAX_TEXT_LENGTH, ContextRecord, CostSource, Counts, UsageRecord
 from agentfuel.data.settings import Config
 from agentfuel.data.usage import NANO
 from agentfuel.formats.reply import Reply
@@ -35,6 +35,11 @@ class Recorder:
         place = self._place(figures.own_provider, claimed, backend, figures.address, figures.port, model)
         agent = report.agent if figures.own_id else report.agent or source.agent
         labels = source.labels | report.labels if report.labels else source.labels
+        if len(agent) > MAX_TEXT_LENGTH or len(backend) > MAX_TEXT_LENGTH:
+            raise ValueError(f"the name of the agent or backend is longer than {MAX_TEXT_LENGTH} characters")
+        for name, value in labels.items():
+            if len(value) > MAX_TEXT_LENGTH:
+                raise ValueError(f"labels: {name} is longer than {MAX_TEXT_LENGTH} characters")
         at = datetime.fromtimestamp(report.start / 1e9, UTC)
         cost, cost_source = self._cost(report, place, model, at)
         context = None
@@ -91,18 +96,18 @@ class Recorder:
             return figures.cost, figures.own_cost_source
         if report.failed and figures.input is None:
             return 0.0, "table"
-        # A total's calls are of unknown size, and pricing it as one would take the long-context rates.
-        parts = 1 + (figures.input or 0) // _SHORT_CALL_TOKENS if report.kind == "total" else 1
         reply = Reply(
             model=figures.response_model or None,
-            input_tokens=figures.input and figures.input // parts,
-            output_tokens=figures.output and figures.output // parts,
-            cache_read_tokens=figures.cache_read // parts,
-            cache_write_tokens=figures.cache_write // parts,
-            cache_write_1h_tokens=figures.cache_write_1h // parts,
-            reasoning_tokens=figures.reasoning // parts,
-            final=parts == 1,
+            input_tokens=figures.input,
+            output_tokens=figures.output,
+            cache_read_tokens=figures.cache_read,
+            cache_write_tokens=figures.cache_write,
+            cache_write_1h_tokens=figures.cache_write_1h,
+            reasoning_tokens=figures.reasoning,
         )
+        if report.kind == "total" and (figures.input or 0) >= _SHORT_CALL_TOKENS:
+            # Its calls are of unknown size, and pricing it as one would take the long-context rates.
+            reply.call_input_tokens, reply.final = _SHORT_CALL_TOKENS, False
         prices, host = self.config.prices, figures.address
         ours = price(
             reply, provider=place.provider, model=model, at=at, prices=prices, backend=place.backend, host=host
@@ -113,7 +118,7 @@ class Recorder:
                 return figures.cost, "provider"
             if ours is None:
                 return figures.cost, "estimate"
-        return (ours.nanousd * parts / NANO, ours.source) if ours else (None, None)
+        return (ours.nanousd / NANO, ours.source) if ours else (None, None)
 
     def _find_place(self, own_provider: str, claimed: str, backend: str, host: str, port: str, model: str) -> Serving:
         claimed, address = provider_id(claimed), Address(host.lower(), int(port) if port.isdecimal() else None)

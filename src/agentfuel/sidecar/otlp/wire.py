@@ -6,6 +6,7 @@ JSON parser will not do: OTLP writes ids in hex, and one odd figure must not cos
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
@@ -15,6 +16,8 @@ from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from starlette.exceptions import HTTPException
+
+from agentfuel.engine.decoding import without_nulls
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 MAX_ITEMS = 100_000
@@ -44,7 +47,7 @@ LOGS = Signal(
 )
 
 
-class _Json(msgspec.Struct, rename="camel", frozen=True):
+class _Json(msgspec.Struct, rename="camel", frozen=True, gc=False):
     pass
 
 
@@ -107,6 +110,8 @@ class _Request(_Json, frozen=True):
     resource_logs: tuple[_Source, ...] = ()
 
 
+_decode_json = msgspec.json.Decoder(_Request, strict=False).decode
+
 Batch = list[tuple[tuple[Attribute, ...], list[tuple[str, tuple[Item, ...]]]]]
 """For each resource its attributes, and its items by the name of their scope."""
 
@@ -117,12 +122,7 @@ def decode(signal: Signal, content_type: str, body: bytes) -> Batch:
         raise HTTPException(413, f"more than {MAX_VALUES:,} values in one request; send smaller batches")
     request: Any
     try:
-        if content_type == PROTOBUF:
-            request = signal.request.FromString(body)
-        else:
-            # Unlike msgspec's parser, this one takes the half emoji that JavaScript leaves where it cuts a prompt.
-            parsed = json.loads(body, object_hook=_without_nulls)
-            request = msgspec.convert(parsed, _Request, strict=False)
+        request = signal.request.FromString(body) if content_type == PROTOBUF else _from_json(body)
     except RecursionError:
         raise HTTPException(400, "the body is nested too deeply") from None
     except (DecodeError, ValueError) as error:
@@ -140,20 +140,20 @@ def decode(signal: Signal, content_type: str, body: bytes) -> Batch:
     return batch
 
 
+def _from_json(body: bytes) -> _Request:
+    with suppress(ValueError):
+        return _decode_json(body)
+    # The slow way takes nulls, and the half emoji that JavaScript leaves where it cuts a prompt.
+    return msgspec.convert(json.loads(body, object_hook=without_nulls), _Request, strict=False)
+
+
 def encode(message: Message, content_type: str) -> bytes:
     return message.SerializeToString() if content_type == PROTOBUF else MessageToJson(message, indent=None).encode()
 
 
 def hex_id(value: str | bytes) -> str:
     """An id of either encoding in lower-case hex. Raises ValueError if it is none."""
-    if isinstance(value, bytes):
-        return value.hex()
     try:
-        return bytes.fromhex(value).hex()
+        return (bytes.fromhex(value) if isinstance(value, str) else value).hex()
     except ValueError:
         raise ValueError("trace and span ids must be in hex in OTLP/JSON") from None
-
-
-def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
-    """To protobuf's JSON, null is the same as absent."""
-    return {name: value for name, value in fields.items() if value is not None} if None in fields.values() else fields
