@@ -1,11 +1,13 @@
 """Request bodies for the sidecar: calls of 20 agents, in runs of 10, each call with a new id."""
 
+import base64
 import itertools
 import json
 import random
 import time
 from datetime import UTC, datetime
 
+from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 BATCH = 500
@@ -77,3 +79,11 @@ def spans():
         for key, value in attributes.items():
             span.attributes.add(key=key, value={"int_value" if isinstance(value, int) else "string_value": value})
     return request.SerializeToString()
+
+
+def json_spans():
+    """The same in OTLP/JSON, which has ids in hex where protobuf's own JSON has base64."""
+    request = MessageToDict(ExportTraceServiceRequest.FromString(spans()), use_integers_for_enums=True)
+    for span in request["resourceSpans"][0]["scopeSpans"][0]["spans"]:
+        span |= {key: base64.b64decode(span[key]).hex() for key in ("traceId", "spanId")}
+    return json.dumps(request, separators=(",", ":")).encode()

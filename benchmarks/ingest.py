@@ -13,8 +13,9 @@ from contextlib import closing
 from pathlib import Path
 
 import batches
-from sidecars import sidecar, write_history
+from history import write_history
 from table import Row
+from workers import serve
 
 ROUNDS, BATCHES = 7, 20
 
@@ -29,10 +30,16 @@ def span_ids(body):
     return [("u" + (span.trace_id + span.span_id).hex(),) for span in spans]
 
 
+def json_span_ids(body):
+    spans = (span for group in json.loads(body)["resourceSpans"] for s in group["scopeSpans"] for span in s["spans"])
+    return [("u" + span["traceId"] + span["spanId"],) for span in spans]
+
+
 KINDS = {
     "plain records": (batches.plain_records, record_ids, "/v1/records", "application/json"),
     "the meter's records": (batches.metered_records, record_ids, "/v1/records", "application/json"),
     "OTLP spans": (batches.spans, span_ids, "/v1/traces", "application/x-protobuf"),
+    "OTLP/JSON spans": (batches.json_spans, json_span_ids, "/v1/traces", "application/json"),
 }
 
 
@@ -61,7 +68,7 @@ def ingest_rows(folder, history):
     if history:
         write_history(ledger)
         shutil.copy(ledger, Path(folder, "bare.db"))
-    with sidecar(ledger) as server, closing(sqlite3.connect(Path(folder, "bare.db"))) as bare:
+    with serve(ledger) as server, closing(sqlite3.connect(Path(folder, "bare.db"))) as bare:
         bare.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             "CREATE TABLE IF NOT EXISTS fuel_ids (id TEXT PRIMARY KEY, received INTEGER) WITHOUT ROWID"
@@ -73,7 +80,7 @@ def ingest_rows(folder, history):
 
 
 def memory_row(folder):
-    with sidecar(Path(folder, "ours.db")) as server:
+    with serve(Path(folder, "ours.db")) as server:
         sizes = []
         for calls in (200_000, 1_000_000):
             for _ in range(calls // batches.BATCH):

@@ -5,9 +5,9 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from sidecars import server, sidecar, write_history
+from history import write_history
 from table import Row
-from workers import HERE, environment
+from workers import HERE, environment, serve, server
 
 ROUNDS = 11
 
@@ -34,7 +34,7 @@ def race(series, *servers):
 
 def beside_the_peer(folder, python, series):
     peer = server(lambda port: [python, HERE / "scrape_peer.py", str(port), str(series // 10)])
-    with peer as theirs, sidecar(Path(folder, f"{series}.db"), max_series=series) as ours:
+    with peer as theirs, serve(Path(folder, f"{series}.db")) as ours:
         fill(ours, series // 10)
         own, other = race(series, ours, theirs)
     return Row(f"Scrape of {series:,} series", own, "OpenTelemetry's exporter", other, "ms", 0.4)
@@ -43,7 +43,7 @@ def beside_the_peer(folder, python, series):
 def beside_a_new_ledger(folder):
     # The old calls' agents are among the new ones, so that both sidecars have the same series.
     write_history(Path(folder, "large.db"))
-    with sidecar(Path(folder, "large.db")) as large, sidecar(Path(folder, "new.db")) as new:
+    with serve(Path(folder, "large.db")) as large, serve(Path(folder, "new.db")) as new:
         fill(large, 1000)
         fill(new, 1000)
         slow, quick = race(10_000, large, new)

@@ -1,5 +1,7 @@
 """Contestants as processes: each in an environment of its own, with no keys, and talking to loopback only."""
 
+import ctypes
+import http.client
 import json
 import socket
 import subprocess
@@ -52,16 +54,55 @@ def answer(measure):
         print(json.dumps(measure(*json.loads(line))), flush=True)
 
 
+class Server:
+    """A process whose CPU time and memory can be read, on Linux."""
+
+    def __init__(self, child, port):
+        self.url, self.pid, self._clock = f"http://127.0.0.1:{port}", child.pid, ctypes.c_int()
+        ctypes.CDLL(None).clock_getcpuclockid(child.pid, ctypes.byref(self._clock))
+        self._connection = http.client.HTTPConnection("127.0.0.1", port)
+
+    def request(self, path, body=None, **headers):
+        self._connection.request("POST" if body else "GET", path, body, headers)
+        answer = self._connection.getresponse()
+        content = answer.read()
+        assert answer.status == 200, content
+        return content
+
+    def cpu_seconds(self):
+        """Of all its threads."""
+        return time.clock_gettime(self._clock.value)
+
+    def megabytes(self):
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024
+
+    def total(self, name):
+        lines = self.request("/metrics").decode().splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(f"agentfuel_{name}{{"))
+
+
+@contextmanager
+def server(command):
+    """Run `command(port)` until the block ends."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with process(*command(port)) as child:
+        while socket.socket().connect_ex(("127.0.0.1", port)):
+            assert child.poll() is None
+            time.sleep(0.1)
+        yield Server(child, port)
+
+
+def serve(ledger, config="busy.yml"):
+    settings = "--config", HERE / config, "--ledger", ledger
+    return server(lambda port: [BIN / "agentfuel", "serve", *settings, "--listen", str(port)])
+
+
 @contextmanager
 def sidecar():
     """Yield the URL of a sidecar that enforces a budget, so that the application checks one at every call."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = probe.getsockname()
-    listen = f"127.0.0.1:{address[1]}"
-    with process(BIN / "agentfuel", "serve", "--listen", listen, "--config", HERE / "agentfuel.yml"):
-        while socket.socket().connect_ex(address):
-            time.sleep(0.1)
-        yield f"http://{listen}"
+    with serve("agentfuel.db", "agentfuel.yml") as running:
+        yield running.url
 
 
 def counted_spans():

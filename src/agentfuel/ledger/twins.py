@@ -96,9 +96,7 @@ def note_calls(database: Database, records: Iterable[UsageRecord], serial: int, 
 def _shared_traces(database: Database, keys: Sequence[tuple[str, str]]) -> dict[str, _Trace]:
     """Load those of the traces that have more than one observer. Most have one, and cost a look-up only."""
     observers = dict(keys)
-    query = (
-        f"SELECT DISTINCT trace, observer FROM ({database.each}) AS listed CROSS JOIN fuel_traces WHERE trace = value"
-    )
+    query = f"SELECT DISTINCT trace, observer FROM ({database.each}) AS ids CROSS JOIN fuel_traces WHERE trace = value"
     stored = database.execute(query, _encode(list(observers)).decode()).fetchall()
     traces = {trace: _Trace() for trace, observer in (*keys, *stored) if observers[trace] != observer}
     for trace, observer, call in _stored(database, traces) if traces else ():

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from agentfuel.data.records import MAX_TEXT_LENGTH, Count, Text
-from agentfuel.sidecar.otlp.names import Figures
+from agentfuel.sidecar.otlp.names import Figures, storable
 
 CLAUDE_CODE_EVENTS = "com.anthropic.claude_code.events"
 
@@ -87,7 +87,7 @@ def _unpack(figures: Figures) -> None:
             figures.address, figures.port = parts.hostname or "", str(parts.port or "")
     with suppress(ValueError, RecursionError):
         if figures.parameters and not figures.model:
-            figures.model = _parameters(figures.parameters).model
+            figures.model = storable(_parameters(figures.parameters).model)
         if figures.metadata and figures.uncached is None:
             for cache in _metadata(figures.metadata).values():
                 for part in filter(None, (cache, cache.usage)):
