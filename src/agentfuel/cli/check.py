@@ -56,8 +56,8 @@ def command(file: str | None, config: str | None, listen: str | None, ledger: st
 
 
 def _budgets(config: Config) -> Findings:
-    yield OK, f"configuration: metrics carry the labels {', '.join((*CALL_LABELS, *config.labels))}"
     known = (*CALL_LABELS, *config.labels)
+    yield OK, f"configuration: metrics carry the labels {', '.join(known)}"
     for budget in config.budgets:
         scope = " and ".join(f"{key}={value}" for key, value in budget.match.items()) or "all calls"
         terms = f"${budget.limit_usd:,.2f} a {budget.period} ({budget.timezone}) for {scope}"

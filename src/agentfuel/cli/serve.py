@@ -4,6 +4,7 @@ import gc
 import logging
 import queue
 import signal
+from contextlib import suppress
 
 import click
 
@@ -48,7 +49,5 @@ def command(config: str | None, listen: str | None, ledger: str | None) -> None:
 def _next(signals: queue.SimpleQueue[int]) -> int:
     # A signal that the system hands to another thread is handled only once this one wakes.
     while True:
-        try:
+        with suppress(queue.Empty):
             return signals.get(timeout=0.2)
-        except queue.Empty:
-            continue

@@ -44,7 +44,6 @@ class Batch:
     """
 
     def __init__(self, decoded: Decoded, config: Config, now: float) -> None:
-        self.groups: list[Group] = []
         self.others: list[tuple[str | None, Record]] = []
         self.keys: set[str] = set()
         self.rejected: list[Rejection] = []

@@ -96,15 +96,14 @@ class Engine:
             self.reject(len(batch.rejected), batch.rejected[0].error)
         return Receipt(accepted, duplicates, batch.rejected, balances, config.prices, config.backends)
 
-    def reject(self, count: int, reason: str = "") -> None:
-        """Count input that was refused. A reason is logged, at most once a minute."""
+    def reject(self, count: int, reason: str) -> None:
+        """Count input that was refused. The reason is logged, at most once a minute."""
         with self._lock:
             self._counting.health.cell("records_total", "rejected").value += count
-        if count and reason:
-            self._last_rejection = reason
-            if (now := self._clock()) >= self._quiet_until:
-                self._quiet_until = now + 60
-                log.warning("rejected %d of a batch's records; the first: %s", count, reason)
+        self._last_rejection = reason
+        if (now := self._clock()) >= self._quiet_until:
+            self._quiet_until = now + 60
+            log.warning("rejected %d of a batch's records; the first: %s", count, reason)
 
     def traced(self, trace_ids: Collection[str]) -> dict[str, list[Sighting]]:
         """The calls that the ledger has counted, by trace."""

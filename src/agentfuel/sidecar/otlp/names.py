@@ -158,7 +158,7 @@ def tables(labels: frozenset[str]) -> Tables:
 
 
 def read(attributes: Sequence[Attribute], table: Table) -> dict[str, Any]:
-    """The allowed attributes, by field. This loop is a quarter of the receiver's time."""
+    """The allowed attributes, by field. This loop is a fifth of the receiver's time."""
     found: dict[str, Any] = {}
     for attribute in attributes[:]:  # protobuf is quicker to slice than to iterate
         if field := table.get(attribute.key):

@@ -17,7 +17,7 @@ from agentfuel.sidecar.http import in_turn, read_body
 from agentfuel.sidecar.otlp import wire
 from agentfuel.sidecar.otlp.names import tables
 from agentfuel.sidecar.otlp.once import Once
-from agentfuel.sidecar.otlp.reports import Reader, Report, read_batch, read_event, read_span
+from agentfuel.sidecar.otlp.reports import Reader, read_batch, read_event, read_span
 from agentfuel.sidecar.otlp.usage import Recorder
 
 PATHS: dict[str, tuple[wire.Signal, Reader]] = {
@@ -74,22 +74,18 @@ class Receiver:
         counted = self._engine.traced(totals) if totals else {}
         with self._lock:
             reports = self._once.sift(reports, counted)
-        refusals = self._commit(reports, refusals)
-        if not refusals:
-            return signal.response()
-        reasons = "; ".join(reason for reason, _ in Counter(refusals).most_common(3))
-        return signal.response(partial_success={f"rejected_{signal.items}": len(refusals), "error_message": reasons})
-
-    def _commit(self, reports: list[Report], refusals: list[str]) -> list[str]:
-        """Gives the reason for every refusal: those so far, and those of this step."""
-        records, rejections, refusals = [], [], [*refusals]
+        records = []
         for report in reports:
             try:
                 records.append(self._recorder.record(report))
             except ValueError as error:
                 refusals.append(str(error))
-        for first in range(0, len(records), MAX_BATCH_RECORDS):
-            receipt = self._engine.ingest(records[first : first + MAX_BATCH_RECORDS])
-            rejections += [rejection.error for rejection in receipt.rejected]
-        self._engine.reject(len(refusals), refusals[0] if refusals else "")
-        return refusals + rejections
+        parts = [records[first : first + MAX_BATCH_RECORDS] for first in range(0, len(records), MAX_BATCH_RECORDS)]
+        rejected = [rejection.error for part in parts for rejection in self._engine.ingest(part).rejected]
+        if refusals:
+            self._engine.reject(len(refusals), refusals[0])
+        refusals += rejected
+        if not refusals:
+            return signal.response()
+        reasons = "; ".join(reason for reason, _ in Counter(refusals).most_common(3))
+        return signal.response(partial_success={f"rejected_{signal.items}": len(refusals), "error_message": reasons})

@@ -24,11 +24,13 @@ _CATEGORY = "agentfuel.context.category."
 _LATEST = 2**64
 _NOTHING = Figures()
 
+Kind = Literal["call", "total", "link"]
+
 
 class Source(msgspec.Struct, frozen=True, gc=False):
     """What a resource says about all of its calls. `process` tells one sender from another."""
 
-    process: tuple[str, str]
+    process: str
     agent: str
     backend: str
     labels: dict[str, str]
@@ -48,8 +50,8 @@ class Report(msgspec.Struct, gc=False):
     source: Source
     agent: str
     labels: dict[str, str]
-    kind: Literal["call", "total", "link"] = "link"
-    figures: Figures = msgspec.field(default_factory=lambda: _NOTHING)
+    kind: Kind
+    figures: Figures
     observer: str = ""
     trace_id: str = ""
     span_id: str = ""
@@ -72,7 +74,7 @@ def read_batch(batch: Batch, reader: Reader, tables: Tables) -> tuple[list[Repor
             continue
         service = _short(found.get("service", ""))
         agent = found.get("agent") or ("" if service.startswith("unknown_service") else service)
-        process = service, _short(found.get("instance", ""))
+        process = f"{_short(found.get('instance', ''))}@{service}"
         source = Source(process, _short(agent), _short(found.get("backend", "")), _labels(found, tables))
         for scope, items in groups:
             scope = storable(scope[:128])
@@ -100,7 +102,7 @@ def read_span(span: Item, scope: str, source: Source, tables: Tables) -> Report 
     key, parent = trace_id + span_id, parent and trace_id + parent[:16]
     agent, labels = _short(found.get("agent", "")), _labels(found, tables)
     if kind == "link":
-        return Report(key, parent, source, agent, labels)
+        return Report(key, parent, source, agent, labels, kind, _NOTHING)
     figures = _figures(found, scope)
     report = Report(key, parent, source, agent, labels, kind, figures, scope, trace_id, span_id)
     report.end = min(span.end_time_unix_nano, _LATEST) or time.time_ns()
@@ -137,10 +139,10 @@ def read_event(event: Item, scope: str, source: Source, tables: Tables) -> Repor
     figures = _figures(found, CLAUDE_CODE_EVENTS)
     trace_id, span_id = hex_id(event.trace_id)[:32], hex_id(event.span_id)[:16]
     # A subagent's events bear its name, but its spend belongs to the session's agent and that one's budget.
-    agent, labels = "", _labels(found, tables)
-    report = Report(key, trace_id and trace_id + span_id, source, agent, labels, "call", figures, CLAUDE_CODE_EVENTS)
-    report.trace_id, report.span_id, report.failed = trace_id, span_id, failed
-    report.start, report.end = end - int((seconds(found.get("duration_ms"), 1e-3) or 0) * 1e9), end
+    agent, labels, parent = "", _labels(found, tables), trace_id and trace_id + span_id
+    start = end - int((seconds(found.get("duration_ms"), 1e-3) or 0) * 1e9)
+    report = Report(key, parent, source, agent, labels, "call", figures, CLAUDE_CODE_EVENTS, trace_id, span_id)
+    report.start, report.end, report.failed = start, end, failed
     return report
 
 
@@ -152,7 +154,7 @@ def seconds(value: Any, unit_seconds: float = 1.0) -> float | None:
         return None
 
 
-def _kind(found: dict[str, Any], operation: str | None, scope: str) -> Literal["call", "total", "link"]:
+def _kind(found: dict[str, Any], operation: str | None, scope: str) -> Kind:
     counted = "input" in found or "output" in found
     named = "model" in found or "response_model" in found
     if "own_id" in found:
