@@ -95,7 +95,9 @@ def test_half_a_name_is_refused(model):
 
 def test_openais_key_is_not_sent_to_another_server(models, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
-    result = Agent("a", model="house-model", base_url=f"{models.url}/v1", context_window=4000).run("Hi.")
+    monkeypatch.setenv("OPENAI_ORG_ID", "for-openai")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Key: for-openai")
+    result = Agent("a", model="anthropic/house-model", base_url=f"{models.url}/v1", context_window=4000).run("Hi.")
     assert "for-openai" not in str(models.headers[0])
     assert (result.usage.unpriced_calls, result.context.context_window) == (1, 4000)
 

@@ -76,3 +76,11 @@ def test_an_address_works_as_people_type_it(typed):
 def test_a_bad_address_is_refused(typed):
     with pytest.raises(ConfigError, match="AGENTFUEL_URL"):
         Link(typed)
+
+
+def test_a_file_that_cannot_be_read_does_not_block_the_others(tmp_path, caplog):
+    spool = Spool(tmp_path)
+    (tmp_path / "9-unreadable.v1.jsonl").mkdir()
+    spool.write(backlog.encode_lines([call(1)]))
+    assert emptied(spool) == [call(1)]
+    assert "9-unreadable" in caplog.text

@@ -29,8 +29,12 @@ ENDINGS = {
     "SIGTERM": "spend(8); os.kill(os.getpid(), 15); time.sleep(60)",
     "own SIGTERM handler": """
 import signal
-ours = signal.signal(15, lambda *args: ours(*args))
+signal.signal(15, lambda *_: None)
 spend(4); os.kill(os.getpid(), 15); spend(4)""",
+    "chained SIGTERM handler": """
+import signal
+ours = signal.signal(15, lambda *args: ours(*args))
+spend(8); os.kill(os.getpid(), 15); time.sleep(60)""",
     "threads": """
 import threading
 for _ in range(4): threading.Thread(target=lambda: (time.sleep(0.1), spend(2))).start()""",
@@ -76,7 +80,9 @@ def shared_sidecar(tmp_path_factory):
 def test_every_way_of_ending_delivers_or_spools_each_call_once(tmp_path, shared_sidecar, ending):
     team = {"AGENTFUEL_LABELS": f"team={ending}"}
     done = run_python(PRELUDE + ENDINGS[ending], tmp_path, check=False, AGENTFUEL_URL=shared_sidecar, **team)
-    assert done.returncode == {"exception": 1, "SIGTERM": -signal.SIGTERM}.get(ending, 0), done.stderr
+    assert done.returncode == (-signal.SIGTERM if "sleep(60)" in ENDINGS[ending] else ending == "exception"), (
+        done.stderr
+    )
     assert metric(shared_sidecar, "cost_usd_total", team=ending) == 2
 
     home = tmp_path / "down"
@@ -147,3 +153,38 @@ next(stream)
 """
     run_python(source, tmp_path, AGENTFUEL_URL=shared_sidecar, AGENTFUEL_AGENT="unread")
     assert metric(shared_sidecar, "cost_usd_total", agent="unread", source="estimate") > 0
+
+
+def test_a_call_in_flight_at_sigterm_is_estimated_and_a_forked_copy_of_a_stream_is_not(
+    tmp_path, shared_sidecar, models
+):
+    source = f"""
+import agentfuel, httpx2, openai, os, sys
+chat = {{"model": "gpt-4o", "messages": [{{"role": "user", "content": "Hi."}}]}}
+client = agentfuel.instrument(openai.OpenAI(api_key="k", base_url="{models.url}/v1"), backend="openai")
+stream = client.chat.completions.create(**chat, stream=True)
+if not os.fork():
+    stream.close()
+    sys.exit()
+os.wait()
+list(stream)
+dying = httpx2.Client(transport=httpx2.MockTransport(lambda _: os.kill(os.getpid(), 15)))
+agentfuel.instrument(dying).post("https://api.openai.com/v1/chat/completions", json=chat)
+"""
+    run_python(source, tmp_path, check=False, AGENTFUEL_URL=shared_sidecar, AGENTFUEL_AGENT="dying")
+    outcomes = [metric(shared_sidecar, "model_calls_total", agent="dying", outcome=o) for o in ("ok", "cancelled")]
+    assert outcomes == [1, 1]
+
+
+def test_a_job_that_ran_while_the_sidecar_was_down_gets_its_backend_and_price(tmp_path, models):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    source = f"""{PRELUDE}
+agentfuel.Agent("job", model="house-model", base_url="{models.url}/v1", max_cost=5).run("Hi.")
+"""
+    run_python(source, tmp_path, AGENTFUEL_URL=url)
+    config = {"backends": {"eu": {"base_url": f"{models.url}/v1"}}}
+    config["prices"] = [{"model": "house-model", "backend": "eu", "input": 1000, "output": 0}]
+    with sidecar(tmp_path / "sidecar", json.dumps(config), port=port):
+        run_python(NEXT_PROCESS, tmp_path, AGENTFUEL_URL=url)
+        assert metric(url, "cost_usd_total", backend="eu") == 1

@@ -96,6 +96,13 @@ def test_dialects_of_compatible_servers(usage, counts):
     assert (reply.input_tokens, reply.output_tokens, reply.cache_read_tokens, reply.reasoning_tokens) == counts
 
 
+def test_litellm_says_which_cache_writes_are_kept_for_an_hour():
+    details = {"cache_creation_token_details": {"ephemeral_1h_input_tokens": 6}}
+    usage = {"prompt_tokens": 12, "completion_tokens": 3, "cache_creation_input_tokens": 9}
+    reply = read(openai.CHAT, usage=usage | {"prompt_tokens_details": details})
+    assert (reply.cache_write_tokens, reply.cache_write_1h_tokens) == (9, 6)
+
+
 @pytest.mark.parametrize("oddity", ['"logprob": -Infinity', '"content": "cut \\ud83d"'])
 def test_json_that_only_lenient_parsers_take_is_still_counted(oddity):
     body = f'{{"choices": [{{{oddity}}}], "usage": {{"prompt_tokens": 12, "completion_tokens": 3}}}}'

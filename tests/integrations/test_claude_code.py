@@ -150,6 +150,18 @@ def test_a_spent_limit_or_budget_refuses_a_query_before_it_is_sent(run):
     assert seen.counted() == pytest.approx(seen["billed"], abs=1e-8)
 
 
+def test_a_budget_on_a_model_also_stops_queries_for_its_alias(run):
+    match = {"backend": "anthropic", "model": "claude-haiku-4-5"}
+    seen = run(
+        """
+        agentfuel.instrument()
+        seen["refusals"] = [await refusal(once("hello", model="haiku")) for _ in range(2)]
+        """,
+        {"budgets": [{"name": "haiku", "limit_usd": 0.0001, "period": "day", "match": match, "enforce": True}]},
+    )
+    assert seen["refusals"] == [None, "haiku"]
+
+
 def test_an_abandoned_query_is_counted_to_its_end(run):
     seen = run("""
         agentfuel.instrument()

@@ -123,3 +123,14 @@ def test_our_usage_chunk_is_hidden_wherever_the_network_cuts_the_stream(cuts, ne
         assert b"".join(stream.iter_raw()) == b"".join([*words, done])
         assert "stream_options" not in json.loads(stream.request.content)
     assert run.usage.total_cost_usd == pytest.approx(GPT_4O_USD)
+
+
+def test_a_call_cancelled_before_any_answer_is_estimated(records, spans):
+    async def hang(_request):
+        asyncio.current_task().cancel()
+        await asyncio.sleep(60)
+
+    client = agentfuel.instrument(httpx2.AsyncClient(transport=httpx2.MockTransport(hang)))
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(client.post("https://api.openai.com/v1/chat/completions", json=CHAT))
+    assert_estimated(records, spans, "cancelled")

@@ -41,6 +41,9 @@ def chat(client, model, base="http://localhost:4000/v1"):
         ("http://localhost:11434/v1", None, "qwen3", {}, "localhost:11434", None),
         ("http://localhost:11435/v1", None, "qwen3", {"system_fingerprint": "fp_ollama"}, "ollama", 0),
         ("http://gpu.test/v1", "ollama", "deepseek-r1", {}, "ollama", 0),
+        ("http://gpu.test/v1", "Llama.cpp", "deepseek-r1", {}, "Llama.cpp", 0),
+        ("http://gpu.test/v1", "ollama-and-openai", "gpt-4o", {}, "ollama-and-openai", GPT_4O_USD),
+        ("http://gpu.test/v1", "aws-gateway", "gpt-4o", {}, "aws-gateway", GPT_4O_USD),
         ("http://gpu.test/v1", "gpu", "deepseek-r1", {}, "gpu", None),
         ("http://127.0.0.1:8001/v1", None, "qwen3", {}, "qwen", 0),
         ("http://127.0.0.1:8001/v1", None, "house-model", {}, "qwen", 1000 * 0.5e-6 + 50 * 1.5e-6),
@@ -171,3 +174,44 @@ def test_googles_async_calls_are_metered_though_aiohttp_is_installed(models, eve
 def test_something_that_is_no_client_is_refused_by_name():
     with pytest.raises(TypeError, match="cannot instrument a str"):
         agentfuel.instrument("openai")
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [("/model/churn/invoke", {"features": [1]}), ("/api/generate", {"model": "v2", "prompt": "A logo."})],
+)
+def test_a_service_with_a_path_like_a_models_is_not_metered_and_spoils_no_limit(records, spans, path, body):
+    with agentfuel.track("job", max_cost=1) as run:
+        client_answering(json={"result": 1}).post(f"http://shop.test{path}", json=body)
+        chat(client_answering(json={"usage": USAGE}), "gpt-4o")
+    assert (run.usage.model_calls, len(records), len(spans())) == (1, 2, 2)
+
+
+@pytest.mark.parametrize(("model", "backend", "cost"), [("qwen3", "ollama", 0), ("gpt-4o", "openai", GPT_4O_USD)])
+def test_ollamas_api_is_free_unless_it_serves_a_closed_model(records, model, backend, cost):
+    client = client_answering(json={"model": model, "done": True, "prompt_eval_count": 1000, "eval_count": 50})
+    client.post("http://gpu.test/api/chat", json={"model": model, "messages": [{"role": "user", "content": "Hi"}]})
+    assert (records[0].backend, records[0].usage.total_cost_usd) == (backend, pytest.approx(cost))
+
+
+@pytest.mark.parametrize("rewritten", [False, True])
+def test_an_application_in_this_process_has_its_own_calls_counted_and_not_its_answer(rewritten):
+    inner = client_answering(json={"usage": USAGE})
+
+    def forward(request):
+        content = request.content + b" " * rewritten
+        return inner.post("https://api.openai.com/v1/chat/completions", content=content)
+
+    with agentfuel.track("job") as run:
+        chat(agentfuel.instrument(httpx2.Client(transport=httpx2.MockTransport(forward))), "gpt-4o")
+    assert (run.usage.model_calls, run.usage.total_cost_usd) == (1, pytest.approx(GPT_4O_USD))
+
+
+def test_sdk_clients_that_share_a_pool_keep_their_own_backends(records):
+    pool = client_answering(json={"usage": USAGE})
+    clients = [openai.OpenAI(api_key="k", base_url=f"http://{host}.test/v1", http_client=pool) for host in "abc"]
+    for client, backend in zip(clients, ["eu", "ollama", None], strict=True):
+        agentfuel.instrument(client, backend=backend)
+    for client in clients:
+        client.chat.completions.create(model="gpt-4o", messages=[])
+    assert [record.backend for record in records] == ["eu", "ollama", "openai"]

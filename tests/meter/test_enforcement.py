@@ -1,3 +1,4 @@
+import signal
 from datetime import UTC, datetime, timedelta
 
 import openai
@@ -87,3 +88,18 @@ def test_own_spend_counts_once_before_and_after_it_is_acknowledged_and_a_new_per
     assert gate.refusal(*call).spent_usd == 12
     gate.update(receipt(12, hours_left=-1), 0)
     assert gate.refusal(*call) is None
+
+
+def test_spend_that_went_by_way_of_the_spool_counts_once_against_a_budget(tmp_path, configure):
+    with sidecar(tmp_path, CONFIG) as server:
+        configure(server.url)
+        assert agentfuel.flush(60)
+        server.send_signal(signal.SIGSTOP)
+        for files in 1, 2:
+            with agentfuel.track("job", labels={"team": "search"}) as run:
+                run.record(agentfuel.Usage(0, 0, 1.25, 1), backend="b", model="m")
+            until(lambda wanted=files: len(list((tmp_path / "spool").glob("*.jsonl"))) >= wanted)
+        server.send_signal(signal.SIGCONT)
+        assert agentfuel.flush(60)
+        assert meter.gate.balances[0].spent_usd == {"teams/search": 2.5}
+        assert meter.gate.refusal("b", "m", "job", {"team": "search"}) is None

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentfuel import Agent, BudgetExceeded, ContextCategory, ContextUsage, Usage, track
+from agentfuel import Agent, BudgetExceeded, ContextCategory, ContextUsage, Usage, read_usage, track
 from agentfuel.meter.names import from_environment
 from agentfuel.testing import ScriptedModel
 
@@ -97,3 +97,15 @@ def test_the_default_name_and_labels_come_from_the_environment(monkeypatch):
     monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "team=a,env=pre%20prod,k8s.pod.uid=1")
     monkeypatch.setenv("AGENTFUEL_LABELS", " team = b ,")
     assert from_environment() == ("shop", {"team": "b", "env": "pre prod"})
+
+
+@pytest.mark.parametrize(
+    ("provider", "usage", "cost", "source"),
+    [("ollama", {}, 0, "table"), ("openrouter", {"cost": 0}, 0, "provider"), ("openai", {}, 0.0025, "table")],
+)
+def test_what_read_usage_found_is_recorded_as_it_is(records, provider, usage, cost, source):
+    body, total = {"model": "gpt-4o", "usage": {"prompt_tokens": 1000, "completion_tokens": 0, **usage}}, Usage()
+    total.add(read_usage(body, provider=provider))
+    with track("job") as run:
+        run.record(total, backend="mine", model="gpt-4o")
+    assert (run.usage, records[0].usage.total_cost_usd, records[0].cost_source) == (total, cost, source)

@@ -62,7 +62,11 @@ class Remote:
             # The SDK's own span would carry the provider's error messages, which can quote the prompt.
             options["open_telemetry"] = False
         client = client_type(**options)
-        tap_client(client, hints)
+        if self._options["base_url"]:
+            # The SDK has read these from the environment, where they were meant for OpenAI.
+            client.organization, client.project, client._custom_headers = None, None, {}
+        for switch in tap_client(client):
+            switch.hints = hints
         return client
 
     async def _ask(self, driver: Driver, client: Any, tools: Definitions, context: Context) -> Message:
@@ -105,22 +109,22 @@ def resolve(model: str | Model, base_url: str | None, api_key: str | None) -> Mo
     if prefix == "openrouter" and name:
         key = api_key or (NO_KEY if base_url else _key(model, "OPENROUTER_API_KEY"))
         return Remote("openai", name, "openrouter", base_url or setting("OPENROUTER_BASE_URL") or OPENROUTER_URL, key)
-    if base_url and prefix != "anthropic":
+    if base_url:
         return Remote("openai", model, None, base_url, api_key or NO_KEY)
     if (prefix == "anthropic" and name) or model.startswith("claude"):
-        return _claude(name or model, base_url, api_key)
+        return _claude(name or model, api_key)
     return Remote("openai", model.removeprefix("openai/"), None, None, api_key or _key(model, "OPENAI_API_KEY"))
 
 
-def _claude(name: str, base_url: str | None, api_key: str | None) -> Model:
-    direct = base_url or api_key or os.environ.get("ANTHROPIC_API_KEY") or os.environ.get("ANTHROPIC_AUTH_TOKEN")
+def _claude(name: str, api_key: str | None) -> Model:
+    direct = api_key or os.environ.get("ANTHROPIC_API_KEY") or os.environ.get("ANTHROPIC_AUTH_TOKEN")
     if (api_key or "").startswith("sk-or-") or (not direct and os.environ.get("OPENROUTER_API_KEY")):
-        return resolve(f"openrouter/anthropic/{claude.openrouter_id(name)}", base_url, api_key)
+        return resolve(f"openrouter/anthropic/{claude.openrouter_id(name)}", None, api_key)
     if not direct:
         _key(name, "ANTHROPIC_API_KEY or OPENROUTER_API_KEY")
     if not find_spec("anthropic"):
         raise ConfigError(f"the model {name!r} needs the anthropic package: install agentfuel's `anthropic` extra")
-    return Remote("anthropic", claude.api_id(name), None, base_url, api_key or (NO_KEY if base_url else None))
+    return Remote("anthropic", claude.api_id(name), None, None, api_key)
 
 
 def _key(model: str, variable: str) -> str:

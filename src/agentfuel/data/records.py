@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from agentfuel.data.settings import Backend, Budget, Price
 from agentfuel.data.snapshot import ContextCategory
+from agentfuel.data.usage import CostSource
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_BATCH_RECORDS = 10_000
@@ -27,7 +28,6 @@ Dollars = Annotated[float, Meta(ge=0, le=10**6)]
 Seconds = Annotated[float, Meta(ge=0, le=10**7)]
 Time = Annotated[datetime, Meta(tz=True)]
 
-CostSource = Literal["provider", "config", "table", "estimate"]
 Outcome = Literal["ok", "error", "overflow", "cancelled"]
 
 
@@ -77,6 +77,7 @@ class UsageRecord(_Record, frozen=True, kw_only=True, tag="usage"):
         span_id: Set only if the span was sampled, since exemplars link to it.
         observer: The library that saw the call, when that is not the sender's own meter. Records of one trace from
             different observers can describe the same call.
+        url: Where the call went, if the sender could not know which configured backend is there.
         context: The window at this call, carried along so that it is counted once too.
     """
 
@@ -95,6 +96,7 @@ class UsageRecord(_Record, frozen=True, kw_only=True, tag="usage"):
     span_id: Annotated[str, Meta(max_length=16)] = ""
     response_id: Text = ""
     observer: Text = ""
+    url: Text = ""
     context: ContextRecord | None = None
 
 

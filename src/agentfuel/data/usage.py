@@ -1,7 +1,7 @@
 """The running total of tokens and cost."""
 
 from dataclasses import dataclass, fields
-from typing import Protocol
+from typing import Literal, Protocol
 
 NANO = 1_000_000_000
 """Nano-dollars in a dollar. Money is summed as integers, so that totals do not depend on the order of calls."""
@@ -20,8 +20,18 @@ class UsageLike(Protocol):
     def model_calls(self) -> int: ...
 
 
+CostSource = Literal["provider", "config", "table", "estimate"]
+
+
+class _Sourced:
+    """Where a cost came from, if `read_usage` found it. It is in a slot so that it is no field of `Usage`."""
+
+    __slots__ = ("cost_source",)
+    cost_source: CostSource | None
+
+
 @dataclass
-class Usage:
+class Usage(_Sourced):
     """A running total.
 
     Attributes:
@@ -40,8 +50,13 @@ class Usage:
     reasoning_tokens: int = 0
     unpriced_calls: int = 0
 
+    def __post_init__(self) -> None:
+        self.cost_source = None
+
     def add(self, other: UsageLike) -> None:
         """Add `other` in place. It may have only the first four fields."""
+        source = getattr(other, "cost_source", None)
+        self.cost_source = source if source == self.cost_source or self == Usage() else None
         for name in USAGE_FIELDS:
             setattr(self, name, getattr(self, name) + (getattr(other, name, 0) or 0))
 

@@ -29,19 +29,20 @@ log = logging.getLogger("agentfuel")
 
 @dataclass(eq=False)
 class Batch:
-    """Encoded records. Every record put before `covers_until` is in this batch or an earlier one."""
+    """Encoded records. Every record put before `sealed_at` is in it, or in one sealed no later."""
 
     lines: bytes
     sealed_at: float
-    covers_until: float = 0
     events: bool = False
 
 
 class Backlog:
+    """`spooled_until` is the time at which the last batch that went to the spool was sealed."""
+
     def __init__(self, spool: Spool) -> None:
         self.spool = spool
         self.batches: deque[Batch] = deque()
-        self.ending = False
+        self.ending, self.spooled_until = False, 0.0
         self._loose: deque[bytes] = deque()
         self._events: Counter[tuple[Event, str]] = Counter()
         # Reentrant, because a finalizer or a signal handler can arrive here on a thread that is already inside.
@@ -73,7 +74,7 @@ class Backlog:
             left = len(self._loose)
             while records := [self._loose.popleft() for _ in range(min(left, BATCH_RECORDS, len(self._loose)))]:
                 left -= len(records)
-                self.batches.append(Batch(b"\n".join([*records, b""]), now, covers_until=0 if left else now))
+                self.batches.append(Batch(b"\n".join([*records, b""]), now))
             self._spill(now, last)
             if self._events and (events or last):
                 with self._events_lock:
@@ -102,7 +103,7 @@ class Backlog:
                     group.append(batch)
                     size += len(batch.lines)
                 self.spool.write(b"".join(b.lines for b in group), use_reserve=all(b.events for b in group))
-                excess -= size
+                excess, self.spooled_until = excess - size, group[-1].sealed_at
                 for batch in group:
                     self.remove(batch)
         except OSError as error:

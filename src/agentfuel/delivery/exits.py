@@ -33,13 +33,11 @@ class ExitHooks:
             self._exit(status)
 
     def _save_and_die(self, number: int, _frame: FrameType | None) -> None:
-        # A later handler may chain to the one it replaced. The shutdown is then its business.
-        if signal.getsignal(number) != self._save_and_die:
-            return
+        """It stands for the default action, also when a later handler chains to it."""
         try:
             self._save()
         finally:
-            signal.signal(number, signal.SIG_DFL)
+            handler = signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
             # Still here: a container's first process ignores a signal that has no handler.
-            signal.signal(number, self._save_and_die)
+            signal.signal(number, handler)

@@ -112,17 +112,18 @@ class Outbox:
                 parcel = backlog.spool.take(BATCH_BYTES)
                 if parcel is None:
                     break
-                self._exchange(parcel.lines)
+                self._exchange(parcel.lines, backlog.spooled_until)
                 backlog.spool.discard(parcel)
                 if parcel.damaged:
                     backlog.count("dropped", parcel.damaged)
                     log.error("dropped %d damaged records from the spool %s", parcel.damaged, backlog.spool.folder)
             else:
-                self._exchange(batch.lines, batch.covers_until)
+                self._exchange(batch.lines, batch.sealed_at)
                 backlog.remove(batch)
-        self._exchange(b"")
+        # Another process may have sent what we spooled.
+        self._exchange(b"", backlog.spooled_until)
 
-    def _exchange(self, lines: bytes, covers_until: float = 0) -> None:
+    def _exchange(self, lines: bytes, covers_until: float) -> None:
         lines += encode_lines(self._live_runs())
         if not lines and time.monotonic() < self._poll_at:
             return

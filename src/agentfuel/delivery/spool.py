@@ -6,12 +6,14 @@ by a rename, and goes once it is acknowledged. Two processes may send the same f
 
 import errno
 import hashlib
+import logging
 import os
 import random
 import re
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +38,7 @@ class Spool:
         self.folder = folder
         self._limit_bytes = limit_bytes
         self._used_bytes = 0
+        self._passed_over: set[str] = set()
         self._measure_at = 0.0
 
     def write(self, lines: bytes, *, use_reserve: bool = False) -> None:
@@ -61,13 +64,13 @@ class Spool:
 
     def take(self, max_bytes: int) -> Parcel | None:
         """Read files up to about this size. They are picked at random, so that senders seldom pick the same."""
-        names, lines = self._names(), []
+        names, lines = list(set(self._names()) - self._passed_over), []
         files: list[Path] = []
         for name in random.SystemRandom().sample(names, min(len(names), 1000)):
             max_bytes -= int(name.partition("-")[0])
             if files and max_bytes < 0:
                 break
-            with suppress(FileNotFoundError):
+            with self._passing_over(name):
                 lines += (self.folder / name).read_bytes().splitlines(keepends=True)
                 files.append(self.folder / name)
         whole = [line for line in lines if _is_whole(line)]
@@ -75,8 +78,21 @@ class Spool:
 
     def discard(self, parcel: Parcel) -> None:
         for file in parcel.files:
-            file.unlink(missing_ok=True)
+            with self._passing_over(file.name):
+                file.unlink()
         self._measure_at = 0
+
+    @contextmanager
+    def _passing_over(self, name: str) -> Iterator[None]:
+        """A file that another process has just sent is gone. One that is another user's must not block the rest."""
+        try:
+            yield
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            if not self._passed_over:
+                logging.getLogger("agentfuel").warning("leaving files in the spool that we cannot use: %s", error)
+            self._passed_over.add(name)
 
     def _names(self) -> list[str]:
         try:

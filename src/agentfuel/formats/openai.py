@@ -11,12 +11,14 @@ from agentfuel.formats.reply import Reply, StatedCost, Tokens, Wire, served_tier
 
 class _CacheWrites(Wire):
     ttl_12h_tokens: Tokens = None
+    ephemeral_1h_input_tokens: Tokens = None
 
 
 class _Details(Wire):
     cached_tokens: Tokens = None
     cache_write_tokens: Tokens = None
     cache_write_tokens_details: _CacheWrites | None = None
+    cache_creation_token_details: _CacheWrites | None = None  # LiteLLM
     reasoning_tokens: Tokens = None
     audio_tokens: Tokens = None
     image_tokens: Tokens = None
@@ -72,6 +74,8 @@ def _count(reply: Reply, usage: _Usage | None) -> Reply:
 
     reply.input_tokens, reply.output_tokens, reply.reasoning_tokens = prompt, output, reasoning
     reply.cache_read_tokens, reply.cache_write_tokens, reply.final = read, written, True
+    if given.cache_creation_token_details:
+        reply.cache_write_1h_tokens = given.cache_creation_token_details.ephemeral_1h_input_tokens or 0
     long_writes = given.cache_write_tokens_details
     if given.audio_tokens or given.image_tokens or made.audio_tokens or made.image_tokens or long_writes:
         reply.units = {

@@ -41,7 +41,11 @@ def instrument(client: Any = None, *, backend: str | None = None) -> Any:
     elif _is_claude(client):
         _claude().attach(client, backend)
     else:
-        tap_client(client, Hints(backend))
+        base_url = str(getattr(client, "base_url", ""))
+        for switch in tap_client(client):
+            hints = switch.hints or Hints()
+            named = dict(hints.backends_at) | ({base_url: backend} if backend else {})
+            switch.hints = hints._replace(backends_at=tuple(named.items()))
     meter.ready()
     # Now, rather than during the first call.
     load_table()
@@ -60,7 +64,8 @@ def uninstrument(client: object = None) -> None:
             vars(http_client).get("_agentfuel", Switch()).hints = None
 
 
-def tap_client(client: Any, hints: Hints) -> None:
+def tap_client(client: Any) -> list[Switch]:
+    """Put a tap on each HTTP client inside this one that has none, and return their switches."""
     http_clients = _http_clients(client)
     if not http_clients:
         raise TypeError(
@@ -70,11 +75,10 @@ def tap_client(client: Any, hints: Hints) -> None:
     for http_client in http_clients:
         if "_agentfuel" not in vars(http_client):
             _tap_instance(http_client)
-        # A second, bare instrument(client) keeps the name that the first gave.
-        http_client._agentfuel.hints = hints if any(hints) else http_client._agentfuel.hints or hints
     google = getattr(client, "_api_client", None)
     if hasattr(google, "_use_aiohttp"):
         google._use_aiohttp = partial(_may_use_aiohttp, type(google)._use_aiohttp, None, google)  # type: ignore[union-attr]
+    return [http_client._agentfuel for http_client in http_clients]
 
 
 def _tap_instance(http_client: Any) -> None:

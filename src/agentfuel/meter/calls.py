@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from opentelemetry import trace
 
 from agentfuel.data.ids import new_id
-from agentfuel.data.records import CostSource, Counts, Outcome, UsageRecord
-from agentfuel.data.usage import NANO
+from agentfuel.data.records import Counts, Outcome, UsageRecord
+from agentfuel.data.usage import NANO, CostSource
 from agentfuel.formats.prompt import Prompt
 from agentfuel.formats.reply import Reply
 from agentfuel.meter import attributes, snapshots
@@ -17,7 +17,7 @@ from agentfuel.meter.names import fit
 from agentfuel.meter.places import Place, revised
 from agentfuel.meter.runs import Run, admit, book, current_run
 from agentfuel.meter.windows import Server
-from agentfuel.pricing import UNKNOWN, Cost, price
+from agentfuel.pricing import UNKNOWN, Cost, maker_of, price
 
 # What these charge can follow from the reply: they state a cost, or name the model behind an alias.
 _PRICED_BY_REPLY = (UNKNOWN, "openrouter", "x-ai", "azure")
@@ -81,7 +81,15 @@ class Call:
 
     def fail(self, error: BaseException) -> None:
         """End a call that got no reply."""
-        self.finish(None, "error" if isinstance(error, Exception) else "cancelled", type(error).__name__)
+        self.finish(None, "error", type(error).__name__) if isinstance(error, Exception) else self.cancel()
+
+    def cancel(self) -> None:
+        """The provider bills a request that it has taken, whether or not anyone waits for the answer."""
+        self.discard() if self.place.doubtful else self.finish(Reply(final=False), "cancelled")
+
+    def discard(self) -> None:
+        """It was no model call after all. A span that is never ended is never exported."""
+        self._done = True
 
     def finish(self, reply: Reply | None, outcome: Outcome = "ok", error_type: str | None = None) -> None:
         """End the call. With no reply it cost nothing; with one that lacks final counts, they are estimated."""
@@ -106,6 +114,8 @@ class Call:
         cost_nanousd: int | None = 0
         counts, context, owner = _FREE, None, run or meter
         if reply:
+            if place.format.name.startswith("ollama") and maker_of(place.model):
+                reply.server = None  # Gateways imitate Ollama's API to serve closed models.
             kind = reply.server or (server and meter.windows.kind(server)) if place.provider == UNKNOWN else None
             if kind or not place.model:
                 place = self.place = revised(place, place.model or fit(reply.model or ""), kind or None)
@@ -133,6 +143,7 @@ class Call:
             trace_id=trace_id,
             span_id=span_id,
             response_id=reply.response_id[:128] if reply and reply.response_id else "",
+            url=place.bare_url if meter.lacks_settings else "",
             context=context,
         )
         # An attempt that failed outright is no part of a run's usage: the SDK's retry is the same turn.

@@ -44,6 +44,7 @@ class Meter:
     Attributes:
         config: The application's own settings, under the prices and backends that the sidecar has sent.
         name: The agent of calls outside any run. With `labels` and `span_attributes`, it stands in for a run's.
+        lacks_settings: Whether there is a sidecar that has yet to send its prices and backends.
         has_balances: Whether the wait for the first balances is over.
         live_runs: For each run in progress, a function that gives its record if one is due.
         open_calls: For each call whose reply is still being read, a function that ends it.
@@ -54,7 +55,7 @@ class Meter:
         self._read_environment()
         self.tracker, self.windows, self.tracing = ContextTracker(), Windows(), Tracing()
         self._destination: Destination | None = None
-        self._configured = False
+        self._configured = self.lacks_settings = False
         self._exit_hooks = ExitHooks(self._leave)
         self._faults_logged: set[tuple[str, type]] = set()
         self._begin_process()
@@ -79,6 +80,7 @@ class Meter:
             previous, self._outbox = self._outbox, None
             self._destination = Destination(link, Spool(default_folder(spool_key or link.url))) if link else None
             self.config = self._own_config = config
+            self.lacks_settings = link is not None
             self._read_environment()
             self.gate, self.has_balances, self._configured = Gate(), False, True
         if previous:
@@ -164,6 +166,7 @@ class Meter:
             prices, backends = (*receipt.prices, *own.prices), own.backends | receipt.backends
             if (prices, backends) != (self.config.prices, self.config.backends):
                 self.config = msgspec.structs.replace(own, prices=prices, backends=backends)
+            self.lacks_settings = False
 
 
 meter = Meter()

@@ -20,11 +20,16 @@ _API_PATH = re.compile(r"(/v1|/api)?/(chat/completions|[^/]+)/?$")
 
 
 class Hints(NamedTuple):
-    """What the user said about a client or an agent. It beats what the URL suggests."""
+    """What the user said about a client or an agent.
+
+    Attributes:
+        backends_at: Names for the calls under some base URLs, since SDK clients can share one HTTP client.
+    """
 
     backend: str | None = None
     provider: str | None = None
     context_window: int | None = None
+    backends_at: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +40,8 @@ class Place:
         set_window: The user's setting, or 0.
         window: That, else the price table's, else 0.
         server_url: Set if the server may be one that can tell its window, and the user has not.
+        doubtful: Whether only the path suggests that a model is there.
+        bare_url: The URL without query or password, if the user has not named the backend.
         streams: Whether the URL, rather than the body, asks for a stream.
     """
 
@@ -49,6 +56,8 @@ class Place:
     window: int
     server_url: str
     streams: bool
+    doubtful: bool
+    bare_url: str
     span_name: str
     span_attributes: Attributes
 
@@ -82,8 +91,16 @@ def revised(place: Place, model: str, server_kind: str | None) -> Place:
 def _resolve(url: str, hints: Hints, format: Format, model: str | None, config: Config) -> Place:
     address, path = Address.of(url), urlsplit(url).path
     model = fit(model or model_in_path(path) or "")
-    seen = _recognised.get((_server_url(url), model), "ollama" if model and format.name.startswith("ollama") else None)
-    served = serving(config.backends, address, model, hints.backend, stated=hints.provider, seen=seen)
+    backend = (
+        hints.backend
+        or max(((base, name) for base, name in hints.backends_at if url.startswith(base)), default=("", ""))[1]
+    )
+    seen = _recognised.get((_server_url(url), model))
+    served = serving(config.backends, address, model, backend, stated=hints.provider, seen=seen)
+    # Other products have paths like /api/chat and /v1/messages too.
+    doubtful = not (served.vendor or backend or served.backend in config.backends) and format.name != "openai-chat"
+    if served.vendor is None and format.name.startswith("ollama"):
+        served = serving(config.backends, address, model, backend, stated=None, seen="ollama")
     window = hints.context_window or served.window or served.listed_window
     attributes: Attributes = {
         "gen_ai.operation.name": format.operation,
@@ -103,6 +120,8 @@ def _resolve(url: str, hints: Hints, format: Format, model: str | None, config: 
         set_window=hints.context_window or served.window,
         window=window,
         server_url=_server_url(url) if served.own_server and address.host and not window else "",
+        doubtful=doubtful,
+        bare_url="" if backend else fit(urlsplit(_server_url(url))._replace(path=path).geturl()),
         streams="stream" in path.rpartition("/")[2].lower(),
         span_name=f"{format.operation} {model}".strip(),
         span_attributes=attributes,

@@ -112,7 +112,9 @@ class Run:
         if not new:
             return
         meter.await_balances()
-        counts = Counts(**{**new, "total_cost_usd": new["total_cost_usd"] / NANO or None})  # type: ignore[arg-type]
+        source = usage.cost_source if isinstance(usage, Usage) else None
+        cost_usd = new["total_cost_usd"] / NANO or (0.0 if source else None)
+        counts = Counts(**{**new, "total_cost_usd": cost_usd})  # type: ignore[arg-type]
         trace_id, span_id = attributes.ids_of(self._span)
         record = UsageRecord(
             id=new_id(),
@@ -122,6 +124,7 @@ class Run:
             agent=self.name,
             labels=self.labels,
             usage=counts,
+            cost_source=source,
             trace_id=trace_id,
             span_id=span_id,
         )
@@ -138,7 +141,8 @@ class Run:
             self.parent.check_limits(unpriced_model)
 
     def require_price(self, unpriced_model: str) -> None:
-        if unpriced_model:
+        # A sidecar that is away may have the price, and its absence must stop no call.
+        if unpriced_model and not meter.lacks_settings:
             raise ConfigError(
                 f"max_cost={self.max_cost} of {self.name!r} cannot work, because {unpriced_model!r} has no price. "
                 f"Add one under `prices:` in the configuration, or remove max_cost. A self-hosted server is free once "
@@ -156,7 +160,7 @@ class Run:
         total.model_calls += counts.model_calls
         if cost_nanousd is None:
             total.unpriced_calls += counts.model_calls or 1
-            self.unpriced_model = record.model or UNKNOWN
+            self.unpriced_model = "" if meter.lacks_settings else record.model or UNKNOWN
         else:
             total.unpriced_calls += counts.unpriced_calls if counts.total_cost_usd else 0
             self._cost_nanousd += cost_nanousd

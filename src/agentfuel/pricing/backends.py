@@ -1,15 +1,26 @@
 """Which backend and provider a call went to. The tap and the OTLP receiver must name the same call alike."""
 
+import re
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from agentfuel.data.settings import Backend
 from agentfuel.pricing import table
 from agentfuel.pricing.lookup import table_window
-from agentfuel.pricing.providers import OLLAMA_CLOUD, SELF_HOSTED, UNKNOWN, maker_of, provider_for, provider_id
+from agentfuel.pricing.providers import (
+    OLLAMA_CLOUD,
+    SELF_HOSTED,
+    UNKNOWN,
+    maker_of,
+    otel_provider,
+    provider_for,
+    provider_id,
+)
 
 _LOOPBACK = {"localhost": "127.0.0.1", "::1": "127.0.0.1"}
+_OTHER_SPELLINGS = ("azureopenai", "bedrock", "fireworksai", "gemini", "llamacpp", "togetherai", "vertex", "vertexai")
 
 
 class Address(NamedTuple):
@@ -83,8 +94,10 @@ def provider_of(backend: str, backends: Mapping[str, Backend]) -> str:
         return provider_id(described.provider)
     if (found := provider_for(Address.of(described.base_url).host)) != UNKNOWN:
         return found
-    named = provider_id(backend)
-    return named if is_known(named) else UNKNOWN
+    # Only a provider's very name counts: `aws-gateway` and `ollama-and-openai` could be anything.
+    named, letters = provider_id(backend), partial(re.compile(r"[\W_]").sub, "")
+    spellings = letters(named), letters(otel_provider(named)), *_OTHER_SPELLINGS
+    return named if is_known(named) and letters(backend.lower()) in spellings else UNKNOWN
 
 
 def is_known(provider: str) -> bool:

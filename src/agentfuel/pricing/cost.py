@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import msgspec
 
-from agentfuel.data.records import CostSource
 from agentfuel.data.settings import Price
+from agentfuel.data.usage import CostSource
 from agentfuel.formats.reply import Reply
 from agentfuel.pricing import gaps, table
 from agentfuel.pricing.lookup import listing_for

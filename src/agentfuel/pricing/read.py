@@ -28,10 +28,11 @@ def read_usage(response: object, *, provider: str, model: str | None = None, at:
         TypeError: `response` is none of those things.
         ValueError: It is text, but holds no JSON.
     """
-    reply = _reply(_events(response))
-    at = at or datetime.now(UTC)
+    reply, at = _reply(_events(response)), at or datetime.now(UTC)
+    if not isinstance(at, datetime):
+        raise TypeError(f"at is {at!r}; give a datetime")
     cost = price(reply, provider=provider, model=model, at=at if at.tzinfo else at.replace(tzinfo=UTC))
-    return Usage(
+    usage = Usage(
         input_tokens=reply.input_tokens or 0,
         output_tokens=reply.output_tokens or 0,
         total_cost_usd=cost.nanousd / NANO if cost else 0.0,
@@ -41,6 +42,8 @@ def read_usage(response: object, *, provider: str, model: str | None = None, at:
         reasoning_tokens=reply.reasoning_tokens,
         unpriced_calls=int(cost is None),
     )
+    usage.cost_source = cost.source if cost else None
+    return usage
 
 
 def _events(response: Any) -> list[dict[str, Any]]:

@@ -27,6 +27,8 @@ from agentfuel.pricing import UNKNOWN, Cost, maker_of, price
 OnReport = Callable[[Mapping[str, Any] | None], None]
 
 _PLATFORMS = {"BEDROCK": "aws", "MANTLE": "aws", "VERTEX": "google", "FOUNDRY": "azure"}
+_ALIASES = ("", "default", "best", "opus", "opusplan", "sonnet", "haiku")
+_resolved: dict[tuple[str, str], str] = {}
 
 
 @dataclass
@@ -66,7 +68,9 @@ class Session:
         """A prompt is about to be sent. Raises if a budget or a limit forbids it. Without hints it is not metered."""
         run = current_run.get()
         if hints:
-            place = self._place(self._model, hints)
+            # Until Claude Code has said which model an alias means, all that we know is that it is a Claude.
+            asked = _resolved.get((self._url, self._model), self._model)
+            place = self._place(f"claude-{asked}" if asked in _ALIASES else asked, hints)
             admit(place.backend, place.model, run)
         # A prompt sent during a query is answered within it, or as the next one.
         self._run, self._next_hints = run, hints
@@ -85,7 +89,9 @@ class Session:
         # Claude Code starts a query by itself when a background task ends.
         query = self._query or self._begin()
         if kind == "init":
-            self._model = self._bill.tab(frame.get("model") or self._model or UNKNOWN).model
+            asked, self._model = self._model, self._bill.tab(frame.get("model") or self._model or UNKNOWN).model
+            if asked in _ALIASES:
+                _resolved[self._url, asked] = self._model
             query.span.set_attribute("gen_ai.conversation.id", fit(frame.get("session_id") or ""))
             if self._can_measure and not self._warmed_up:
                 # The first measurement is the slow one, so it is made while the model works.

@@ -31,7 +31,9 @@ def end_with_body(call: Call, status: int, content: bytes, error: Exception | No
 def _end_with_reply(call: Call, reply: Reply, error: Exception | None, whole: bool) -> None:
     if call.prompt.stored:
         background.forget(reply.response_id)
-    if reply.failed:
+    if call.place.doubtful and whole and not (reply.final or reply.model or reply.failed):
+        call.discard()
+    elif reply.failed:
         billed = reply.input_tokens is not None or reply.generated_tokens
         call.finish(reply if billed else None, "overflow" if reply.overflow else "error", "ApiError")
     # SDKs close a stream at its last event, before the body's end.
@@ -49,7 +51,7 @@ class Body:
         self._reader = call.place.format.stream(hide_usage) if streamed else None
         self._chunks: list[bytes] = []
         self._encoding: tuple[ModuleType, str] | None = None
-        self._ended = False
+        self._ended, self._open_calls = False, meter.open_calls
 
     def watch(self, response: "Response", is_async: bool) -> None:
         if self._hide_usage:
@@ -85,7 +87,8 @@ class Body:
         return self._reader.rest() if self._reader else b""
 
     def end(self, error: BaseException | None = None, *, whole: bool = False) -> None:
-        if self._ended:
+        # A forked child has a copy of a stream that its parent is reading, and a table of open calls of its own.
+        if self._ended or (self._open_calls is not meter.open_calls and not whole):
             return
         self._ended = True
         meter.open_calls.pop(id(self), None)

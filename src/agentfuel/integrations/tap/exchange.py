@@ -17,22 +17,25 @@ from agentfuel.meter.calls import Call
 from agentfuel.meter.core import meter
 from agentfuel.meter.places import Hints, place_of
 from agentfuel.meter.windows import Server
-from agentfuel.pricing import UNKNOWN
 
 if TYPE_CHECKING:
     from httpx2 import Request, Response
 
 _STREAM_TYPES = ("text/event-stream", "application/x-ndjson", "application/vnd.amazon.eventstream")
 
-# A client can be tapped on its own and through its class, and a transport can forward through another client.
-_inside_send: ContextVar[bool] = ContextVar("agentfuel_inside_send", default=False)
+_sending: ContextVar["Exchange | None"] = ContextVar("agentfuel_sending", default=None)
 
 
 def begin(client: Any, request: "Request", hints: Hints | None) -> "Exchange | Refused | None":
     """None if the request is not to be metered. It raises nothing but a refusal."""
-    if hints is None or _inside_send.get():
+    if hints is None:
         return None
     try:
+        # An upload that is streamed cannot be read without using it up.
+        content, outer = getattr(request, "_content", b""), _sending.get()
+        # A client can be tapped on its own and through its class, and a transport can forward through another client.
+        if outer and content == getattr(outer.request, "_content", b""):
+            return None
         if request.method != "POST":
             waiting = background.waiting_for(request)
             return Exchange(waiting, request, request, polling=True) if waiting else None
@@ -41,12 +44,12 @@ def begin(client: Any, request: "Request", hints: Hints | None) -> "Exchange | R
         format = format_for(url.path)
         if format is None:
             return None
-        # An upload that is streamed cannot be read without using it up.
-        prompt = read_prompt(format.name, getattr(request, "_content", b""))
+        prompt = read_prompt(format.name, content)
         place = place_of(url, hints, format, prompt.model)
-        # Chat products and SMS gateways have paths like /v1/messages too, but name no model.
-        if not place.model and place.provider == UNKNOWN and format.name != "openai-chat":
+        if place.doubtful and not (place.model and prompt.messages):
             return None
+        if outer:
+            outer.has_inner_calls = True
         if not meter.has_balances:
             meter.await_balances()
             place = place_of(url, hints, format, prompt.model)
@@ -65,21 +68,25 @@ def begin(client: Any, request: "Request", hints: Hints | None) -> "Exchange | R
 class Exchange:
     """Send `request` inside its `with` block. That differs from the caller's own if we ask for a stream's usage."""
 
-    __slots__ = ("_call", "_context_token", "_original", "_polling", "_token", "request")
+    __slots__ = ("_call", "_context_token", "_original", "_polling", "_token", "has_inner_calls", "request")
 
     def __init__(self, call: Call, request: "Request", original: "Request", polling: bool = False) -> None:
         self._call, self.request, self._original, self._polling = call, request, original, polling
+        self.has_inner_calls = False
 
     def __enter__(self) -> None:
-        self._token, self._context_token = _inside_send.set(True), None
+        self._token, self._context_token = _sending.set(self), None
+        if not self._polling:
+            meter.open_calls[id(self)] = self._call.cancel
         # Only HTTP spans can nest under ours, so without them it need not be the current one.
         if "opentelemetry.instrumentation.httpx" in sys.modules and self._call.span.is_recording():
             self._context_token = context.attach(trace.set_span_in_context(self._call.span))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        meter.open_calls.pop(id(self), None)
         # The garbage collector closes an abandoned coroutine from some other context.
         if kind is not GeneratorExit:
-            _inside_send.reset(self._token)
+            _sending.reset(self._token)
             if self._context_token:
                 context.detach(self._context_token)
         if error is not None and not self._polling:
@@ -93,8 +100,10 @@ class Exchange:
             if asked and response.request is self.request:
                 response.request = self._original
             # Mock and in-process transports leave this out. Their hosts are not on the network, so we ask nothing.
-            if call.place.server_url and "network_stream" in response.extensions:
-                call.server = _server(call, self.request)
+            if "network_stream" in response.extensions:
+                call.server = _server(call, self.request) if call.place.server_url else None
+            elif self.has_inner_calls:
+                call.discard()  # An application in this process answered, and the calls that it made are counted.
             may_stream = call.prompt.stream or self._polling or call.place.streams
             streamed = may_stream and self._is_stream(response)
             if not streamed and hasattr(response, "_content"):

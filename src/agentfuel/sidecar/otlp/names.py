@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from agentfuel.data.records import CostSource, Count, Dollars, Text
+from agentfuel.data.records import Count, Dollars, Text
+from agentfuel.data.usage import CostSource
 from agentfuel.sidecar.otlp.wire import Attribute, Value
 
 

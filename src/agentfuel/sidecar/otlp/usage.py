@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from agentfuel.data.records import MAX_TEXT_LENGTH, ContextRecord, CostSource, Counts, UsageRecord
+from agentfuel.data.records import MAX_TEXT_LENGTH, ContextRecord, Counts, UsageRecord
 from agentfuel.data.settings import Config
-from agentfuel.data.usage import NANO
+from agentfuel.data.usage import NANO, CostSource
 from agentfuel.formats.reply import Reply
 from agentfuel.pricing import price, provider_id
 from agentfuel.pricing.backends import Address, Serving, is_known, serving
