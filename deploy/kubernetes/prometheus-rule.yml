@@ -32,8 +32,14 @@ spec:
             budget:agentfuel_limit_usd:max / (budget:agentfuel_elapsed_seconds:min + budget:agentfuel_left_seconds:max)
         - record: budget:agentfuel_cost_usd:rate5m
           expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[5m]))
+        # rate() extrapolates, and can read a new counter's $40 as $80. Unless it was reset, its value is the most it spent.
         - record: budget:agentfuel_cost_usd:rate1h
-          expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[1h]))
+          expr: |
+            sum by (budget, period) (
+              max_over_time(agentfuel_budget_cost_usd_total[1h]) / 3600 < rate(agentfuel_budget_cost_usd_total[1h])
+                and resets(agentfuel_budget_cost_usd_total[1h]) == 0
+              or rate(agentfuel_budget_cost_usd_total[1h])
+            )
         - record: budget:agentfuel_burn:ratio_rate5m
           expr: budget:agentfuel_cost_usd:rate5m / budget:agentfuel_pace_usd:per_second
         - record: budget:agentfuel_burn:ratio_rate30m
@@ -43,17 +49,9 @@ spec:
         - record: budget:agentfuel_burn:ratio_rate6h
           expr: sum by (budget, period) (rate(agentfuel_budget_cost_usd_total[6h])) / budget:agentfuel_pace_usd:per_second
 
-        # A budget that exists for a nightly batch spends a day's share in an hour, every night. So leave out an hour
-        # like the busiest one around this time yesterday, provided that one was within a day's share (a burn of 24).
-        - record: budget:agentfuel_unusual_burn:ratio_rate1h
-          expr: |
-            budget:agentfuel_burn:ratio_rate1h
-            unless
-            budget:agentfuel_burn:ratio_rate1h <= 1.2 * (max_over_time(budget:agentfuel_burn:ratio_rate1h[3h] offset 22h) <= 24)
-
         # The long window says that it matters, the short one that it has not stopped.
         - alert: AgentfuelBudgetFastBurn
-          expr: budget:agentfuel_unusual_burn:ratio_rate1h{period!="day"} > 14.4 and budget:agentfuel_burn:ratio_rate5m > 14.4
+          expr: budget:agentfuel_burn:ratio_rate1h > 14.4 and budget:agentfuel_burn:ratio_rate5m > 14.4
           labels: {severity: critical}
           annotations:
             summary: Budget {{ $labels.budget }} is burning fast
@@ -69,13 +67,15 @@ spec:
             description: In the last six hours it spent {{ $value | printf "%.1f" }} times its allowed pace.
             runbook_url: docs/alerts.md#agentfuelbudgetslowburn
 
-        # An hour at 14.4 is 60% of a day, so a daily budget pages when one more hour like the last would finish it.
+        # A day is too short for the slow burn, so it pages when one more hour like the last would finish it.
         # The floor of 4 spares an eight-hour working day, which burns at 3 and ends close to the limit.
+        # The hour before must be above the floor too: until then, this may be a batch that is about to stop.
         - alert: AgentfuelBudgetRunningOut
           expr: |
             budget:agentfuel_spent:ratio{period="day"} <= 1
+            and budget:agentfuel_burn:ratio_rate1h offset 1h > 4
             and budget:agentfuel_spent:ratio
-              + (budget:agentfuel_unusual_burn:ratio_rate1h > 4) * clamp_max(budget:agentfuel_left_seconds:max, 3600) / 86400 > 1
+              + (budget:agentfuel_burn:ratio_rate1h > 4) * clamp_max(budget:agentfuel_left_seconds:max, 3600) / 86400 > 1
             and budget:agentfuel_spent:ratio
               + (budget:agentfuel_burn:ratio_rate5m > 4) * clamp_max(budget:agentfuel_left_seconds:max, 3600) / 86400 > 1
           labels: {severity: critical}

@@ -6,7 +6,8 @@ from support.programs import ROOT
 from support.promtool import RULES, firing, play, quiet, series
 
 CALL = {"backend": "openai", "model": "gpt-4o", "agent": "support", "team": "search"}
-ALERTS = [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"] if "alert" in rule]
+GROUPS = yaml.safe_load(RULES.read_text())["groups"]
+ALERTS = [rule for group in GROUPS for rule in group["rules"] if "alert" in rule]
 
 
 def calls(**values):
@@ -100,6 +101,15 @@ def test_an_alert_fires_on_its_fault_and_stays_quiet_on_look_alikes(tmp_path, na
 
 def test_every_alert_but_the_budgets_has_a_case():
     assert {f"Agentfuel{name}" for name in CASES} == {rule["alert"] for rule in ALERTS if "Budget" not in rule["alert"]}
+
+
+@pytest.mark.parametrize("group", GROUPS, ids=lambda group: group["name"])
+def test_a_rule_reads_only_what_its_own_group_has_recorded_and_names_no_target(group):
+    recorded = set()
+    for rule in group["rules"]:
+        assert set(re.findall(r"\w+:agentfuel_\w+:\w+", rule["expr"])) <= recorded
+        assert not re.search(r"\b(job|instance)\s*[=!]", rule["expr"])
+        recorded.add(rule.get("record"))
 
 
 def test_every_alert_is_described_and_has_a_runbook_entry_with_its_severity():

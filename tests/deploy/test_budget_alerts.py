@@ -1,6 +1,8 @@
 import pytest
 from support.promtool import DAY, HOUR, PAGES, budget, equals, firing, play, quiet
 
+SAME_SIZE = pytest.mark.parametrize(("limit", "period"), [(3000, "month"), (700, "week"), (100, "day")])
+
 
 def named(name):
     return f'alertname="AgentfuelBudget{name}",budget="teams/search"'
@@ -14,20 +16,36 @@ def office_hours(dollars_a_day):
     return lambda minute: dollars_a_day / 480 * (minute // DAY % 7 < 5 and 9 * HOUR <= minute % DAY < 17 * HOUR)
 
 
-def nightly(dollars, minutes):
-    return lambda minute: dollars / minutes * (2 * HOUR <= minute % DAY < 2 * HOUR + minutes)
-
-
-@pytest.mark.parametrize(("limit", "period"), [(3000, "month"), (700, "week"), (100, "day")])
+@SAME_SIZE
 @pytest.mark.parametrize(
     ("start", "history"),
-    [(120, {}), (0, {}), (120, {"down": range(117, 120)}), (120, {"down": range(124, 126)}), (60, {"age": -65})],
-    ids=["usual day", "no history", "after a restart", "restart midway", "across a new period"],
+    [
+        (120, {}),
+        (120, {"scrapes": 4}),
+        (0, {}),
+        (120, {"down": range(117, 120)}),
+        (120, {"down": range(124, 126)}),
+        (60, {"age": -65}),
+        (60, {"age": -72}),
+    ],
+    ids=["usual", "15 s scrapes", "no history", "after a restart", "restart midway", "new period", "end of a period"],
 )
 def test_a_runaway_of_five_dollars_a_minute_pages_within_15_minutes(tmp_path, limit, period, start, history):
     inputs = budget(limit, period, runaway(start, usual=0.03), start + 15, **history)
-    name = named("RunningOut" if period == "day" else "FastBurn")
-    play(tmp_path, inputs, quiet(PAGES, start + 3), firing(f"{PAGES},{name}", start + 15))
+    page = firing(f"{PAGES},{named('FastBurn')}", start + 15)
+    play(tmp_path, inputs, quiet(PAGES, start + 11), page, scrapes=history.get("scrapes", 1))
+
+
+@SAME_SIZE
+@pytest.mark.parametrize(("dollars", "minutes"), [(5, 14), (5, 19), (80 / 30, 30)])
+def test_nothing_spent_yesterday_excuses_a_runaway(tmp_path, limit, period, dollars, minutes):
+    inputs = budget(limit, period, lambda m: runaway(0, dollars, end=minutes)(m) + runaway(DAY)(m), DAY + 15)
+    play(tmp_path, inputs, firing(named("FastBurn"), DAY + 15), every=15)
+
+
+def test_a_runaway_late_in_a_daily_budget_pages_as_it_passes_the_limit(tmp_path):
+    inputs = budget(100, "day", runaway(0), 7, age=18 * HOUR, spent=70)
+    play(tmp_path, inputs, quiet(PAGES, 6), firing(f"{PAGES},{named('Exhausted')}", 7))
 
 
 @pytest.mark.parametrize(("limit", "period"), [(3000, "month"), (100, "day")])
@@ -41,15 +59,17 @@ def test_a_leak_below_the_fast_threshold_pages_within_hours(tmp_path):
     play(tmp_path, inputs, quiet(PAGES, 4 * HOUR), firing(f"{PAGES},{named('SlowBurn')}", 5 * HOUR), every=5)
 
 
-@pytest.mark.parametrize(("dollars", "minute"), [(0.3, 285), (1, 52), (20, 3)])
-def test_a_daily_budget_pages_before_it_is_gone(tmp_path, dollars, minute):
+@pytest.mark.parametrize(
+    ("dollars", "minute", "name"), [(0.3, 275, "RunningOut"), (0.9, 80, "RunningOut"), (2, 31, "FastBurn")]
+)
+def test_a_daily_budget_pages_before_it_is_gone(tmp_path, dollars, minute, name):
     inputs = budget(100, "day", runaway(0, dollars), minute)
-    play(tmp_path, inputs, firing(named("RunningOut"), minute), quiet(named("Exhausted"), minute))
+    play(tmp_path, inputs, firing(f"{PAGES},{named(name)}", minute), quiet(named("Exhausted"), minute))
 
 
-def test_a_burst_that_midnight_will_cut_short_pages_no_one(tmp_path):
-    inputs = budget(100, "day", runaway(0, 0.5, end=60), 90, age=23 * HOUR, spent=65)
-    play(tmp_path, inputs, quiet(PAGES, 90))
+def test_a_leak_that_midnight_will_cut_short_pages_no_one(tmp_path):
+    inputs = budget(100, "day", runaway(0, 0.5, end=120), 150, age=22 * HOUR, spent=35)
+    play(tmp_path, inputs, quiet(PAGES, 150))
 
 
 @pytest.mark.parametrize(
@@ -61,27 +81,29 @@ def test_spending_the_whole_budget_in_office_hours_pages_no_one(tmp_path, limit,
     play(tmp_path, inputs, quiet(PAGES, days * DAY), every=10)
 
 
-@pytest.mark.parametrize(("limit", "period"), [(3000, "month"), (700, "week"), (100, "day")])
-@pytest.mark.parametrize("minutes", [1, 10, 45])
-def test_a_nightly_batch_of_40_dollars_pages_no_one(tmp_path, limit, period, minutes):
-    inputs = budget(limit, period, lambda minute: nightly(40, minutes)(minute) + 0.04, 200)
-    play(tmp_path, inputs, quiet(PAGES, 200))
+@SAME_SIZE
+@pytest.mark.parametrize(("minutes", "scrapes"), [(1, 1), (1, 4), (10, 2), (60, 1)])
+@pytest.mark.parametrize(
+    ("hour", "spent", "usual"),
+    [(2, 0, 0.04), (12, 10, 0.2), (20, 59, 0), (23.5, 50, 0.04)],
+    ids=["at night", "in busy hours", "up to 99% of a day", "before midnight"],
+)
+def test_a_batch_of_40_dollars_pages_no_one(tmp_path, limit, period, minutes, scrapes, hour, spent, usual):
+    spend, end = runaway(120, 40 / minutes, end=120 + minutes, usual=usual), 120 + minutes + 10
+    inputs = budget(limit, period, spend, end, age=int(hour * HOUR) - 120, spent=spent, scrapes=scrapes)
+    play(tmp_path, inputs, quiet(PAGES, end), scrapes=scrapes)
 
 
-@pytest.mark.parametrize(("limit", "period"), [(1300, "month"), (45, "day")])
-def test_a_budget_made_for_a_batch_learns_it_in_one_night(tmp_path, limit, period):
+@SAME_SIZE
+def test_a_batch_that_is_all_a_new_counter_has_seen_pages_no_one(tmp_path, limit, period):
+    play(tmp_path, budget(limit, period, runaway(0, 40), 1), quiet(PAGES, 5))
+
+
+def test_an_evening_batch_pages_neither_on_its_first_night_nor_after_a_night_off(tmp_path):
     def spend(minute):
-        return nightly(40, 20)(minute) + runaway(2 * DAY + 2 * HOUR, 0.5 if period == "day" else 2)(minute)
+        return office_hours(25)(minute) + runaway(20 * HOUR, 4, end=20 * HOUR + 10)(minute % (2 * DAY))
 
-    inputs = budget(limit, period, spend, 2 * DAY + 140)
-    page = named("Exhausted" if period == "day" else "FastBurn")
-    first, second, third = firing(PAGES, 140), quiet(PAGES, 2 * DAY, since=200), firing(page, 2 * DAY + 140)
-    play(tmp_path, inputs, first, second, third, every=5)
-
-
-def test_yesterdays_runaway_does_not_excuse_todays(tmp_path):
-    inputs = budget(3000, "month", lambda minute: 5 * (minute % DAY < 30), DAY + 15)
-    play(tmp_path, inputs, firing(named("FastBurn"), DAY + 15), every=5)
+    play(tmp_path, budget(100, "day", spend, 3 * DAY), quiet(PAGES, 3 * DAY), every=10)
 
 
 @pytest.mark.parametrize(("limit", "period"), [(3000, "month"), (100, "day")])

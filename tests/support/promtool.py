@@ -19,25 +19,28 @@ def series(name, values, **labels):
     return {"series": f"{name}{{{pairs}}}", "values": values}
 
 
-def budget(limit, period, spend, minutes, *, age=0, spent=0.0, down=range(0), share=1.0, **target):
-    """What a sidecar shows of one budget, scraped every minute.
+def budget(limit, period, spend, minutes, *, age=0, spent=0.0, down=range(0), share=1.0, scrapes=1, **target):
+    """What a sidecar shows of one budget.
 
     Args:
         spend: The dollars spent in a given minute.
         age: Minutes of the period that had passed at the start, in which `spent` was spent.
         down: Minutes in which the sidecar is away. What is spent meanwhile reaches it when it is back.
         share: The part of the traffic that this replica receives.
+        scrapes: Scrapes a minute. Give `play` the same number.
     """
     length, counter, rows = PERIODS[period], 0.0, []
-    for minute in range(minutes + 1):
+    for scrape in range(minutes * scrapes + 1):
+        minute = scrape // scrapes
         start = minute - (minute + age) % length
-        if minute and minute == start:
+        if scrape and scrape == start * scrapes:
             spent = 0.0
-        if down and minute == down[0]:
+        if down and scrape == down[0] * scrapes:
             counter = 0.0
         shown = 0.0 if down and minute == down[-1] + 1 else counter
         rows.append([None] * 6 if minute in down else [limit, spent, start * 60, (start + length) * 60, shown, 1])
-        spent, counter = spent + spend(minute), counter + spend(minute) * share
+        dollars = spend(minute) / scrapes
+        spent, counter = spent + dollars, counter + dollars * share
     *gauges, cost, up = zip(*rows, strict=True)
     names = "limit_usd", "spent_usd", "period_start_timestamp_seconds", "period_end_timestamp_seconds"
     own = {"budget": "teams/search", "period": period, "instance": target.get("instance", "a")}
@@ -64,8 +67,8 @@ def quiet(selector, minute, since=0):
     return equals(f'max_over_time(ALERTS{{alertstate="firing",{selector}}}[{minute - since}m])', minute, None)
 
 
-def play(folder, inputs, *expectations, every=1):
-    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": expectations}
+def play(folder, inputs, *expectations, every=1, scrapes=1):
+    test = {"interval": f"{60 // scrapes}s", "input_series": inputs, "promql_expr_test": expectations}
     file = folder / "test.yml"
     settings = {"rule_files": [str(RULES)], "evaluation_interval": f"{every}m"}
     file.write_text(json.dumps({**settings, "tests": [test]}))
