@@ -64,6 +64,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
+    if name == "testing":
+        return import_module("agentfuel.testing")
     for module, names in _MODULES.items():
         if name in names:
             value = globals()[name] = getattr(import_module(f"agentfuel.{module}"), name)

@@ -24,7 +24,7 @@ CostSource = Literal["provider", "config", "table", "estimate"]
 
 
 class _Sourced:
-    """Where a cost came from, if `read_usage` found it. It is in a slot so that it is no field of `Usage`."""
+    """Where a cost came from, if `read_usage` found it. It is a slot, so no field of `Usage`, and may be unset."""
 
     __slots__ = ("cost_source",)
     cost_source: CostSource | None
@@ -50,13 +50,10 @@ class Usage(_Sourced):
     reasoning_tokens: int = 0
     unpriced_calls: int = 0
 
-    def __post_init__(self) -> None:
-        self.cost_source = None
-
     def add(self, other: UsageLike) -> None:
         """Add `other` in place. It may have only the first four fields."""
         source = getattr(other, "cost_source", None)
-        self.cost_source = source if source == self.cost_source or self == Usage() else None
+        self.cost_source = source if self == Usage() or source == getattr(self, "cost_source", None) else None
         for name in USAGE_FIELDS:
             setattr(self, name, getattr(self, name) + (getattr(other, name, 0) or 0))
 

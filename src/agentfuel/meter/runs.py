@@ -112,7 +112,7 @@ class Run:
         if not new:
             return
         meter.await_balances()
-        source = usage.cost_source if isinstance(usage, Usage) else None
+        source = getattr(usage, "cost_source", None) if isinstance(usage, Usage) else None
         cost_usd = new["total_cost_usd"] / NANO or (0.0 if source else None)
         counts = Counts(**{**new, "total_cost_usd": cost_usd})  # type: ignore[arg-type]
         trace_id, span_id = attributes.ids_of(self._span)
