@@ -18,12 +18,14 @@ linux_only = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs 
 def test_sighup_reloads_and_a_bad_file_keeps_the_old_configuration(tmp_path):
     with sidecar(tmp_path) as process:
         post_records(process.url, [call(7)])
-        for content, ok in (("budgets: [", 0), (BUDGET, 1), ("budgets: [{name: x}]", 0)):
+        edits = ("budgets: [", 0), ("", 1), ("budgets: [{name: x}]", 0), (BUDGET, 1), ("# emptied\n", 0)
+        for content, ok in edits:
             (tmp_path / "agentfuel.yml").write_text(content)
             process.send_signal(signal.SIGHUP)
             until(lambda ok=ok: metric(process.url, "config_reload_ok") == ok)
         assert until(lambda: metric(process.url, "budget_spent_usd")) == metric(process.url, "cost_usd_total") == 7
     assert "budgets[0] lacks limit_usd and period" in process.log.read_text()
+    assert "the file is empty" in process.log.read_text()
 
 
 def test_sigterm_finishes_the_request_in_flight(tmp_path):

@@ -89,6 +89,14 @@ def test_a_label_value_stays_the_text_that_was_typed(load, value):
         ("team: search", "team: ", "budgets[0].match.team is empty"),
         ("team: search", "team: “search”", "straight quotes"),
         ("team: search", "model: gpt-*", "patterns are not supported"),
+        ("team: search", "provider: openai", "budgets[0] goes by provider, which no call has; did you mean backend?"),
+        ("match: {team: search}", "per: Model", "did you mean model?"),
+        *(
+            ("labels", f"ledger: {typed}\nlabels", "ledger names an environment variable")
+            for typed in ("${DATABASE_URL}", "$DB", "$HOME/a.db", "${D:-a.db}", "$(DB)", "postgresql://u:$PW@db/x")
+        ),
+        ("labels", "token_file: '%APPDATA%/token'\nlabels", "token_file names an environment variable"),
+        ("localhost", "${HOST}", "backends.qwen.base_url names an environment variable"),
         ("period: ", "period:\xa0", "no-break spaces"),
         ("  - name", "    name", "budgets is a mapping; write a list"),
         ("    period", "\tperiod", "indent with spaces"),
@@ -115,6 +123,7 @@ def test_a_mistake_is_named_with_its_place_and_its_fix(load, clean, typed, messa
         "{ledger:postgresql://me:hunter2@db/x}",
         "listen: postgresql://me:hunter2@db/x",
         "token: hunter2",
+        "ledger: postgresql://me:hunter2@${HOST}/x",
         "backends: {a: {base_url: 'https://me:hunter2@host'}}",
     ],
 )
@@ -132,6 +141,17 @@ def test_a_flag_beats_a_variable_which_beats_the_file(load, monkeypatch, tmp_pat
     assert load(content, listen=None) == Config(listen="0.0.0.0:2", ledger="b.db", max_series=5)
     monkeypatch.setenv("AGENTFUEL_CONFIG", str(tmp_path / "fuel.yml"))
     assert load_config(listen="[::1]:3") == Config(listen="[::1]:3", ledger="b.db", max_series=5)
+
+
+def test_an_applications_own_labels_are_not_the_sidecars_setting(load, monkeypatch):
+    monkeypatch.setenv("AGENTFUEL_LABELS", "team=search,env=prod")
+    assert load(SAMPLE) == EXPECTED
+
+
+def test_what_only_looks_like_a_mistake_is_taken(load):
+    url = "postgresql://me:pa$WORD%40%AB%CD@db/x"
+    assert load(f"ledger: {url}").ledger == url
+    assert load(SAMPLE.replace("team", "provider")).budgets[0].match == {"provider": "search"}
 
 
 def test_an_empty_file_gives_the_defaults_and_a_missing_one_an_error(load, tmp_path):

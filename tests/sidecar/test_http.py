@@ -126,7 +126,7 @@ def test_tls_is_an_option(serve, tmp_path):
 
 
 def test_a_taken_port_is_a_clear_error(serve):
-    with pytest.raises(ConfigError, match=r"in use.*--listen"):
+    with pytest.raises(ConfigError, match=r"in use.*--listen.*port="):
         serve(listen=serve().url.removeprefix("http://"))
 
 

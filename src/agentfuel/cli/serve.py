@@ -38,7 +38,8 @@ def command(config: str | None, listen: str | None, ledger: str | None) -> None:
     gc.freeze()  # or every full collection would walk the price table and all the modules again
     while _next(signals) not in (signal.SIGTERM, signal.SIGINT):
         try:
-            sidecar.reload(load_config(config, listen=listen, ledger=ledger))
+            nothing_to_lose = sidecar.engine.config == load_config({}, listen=listen, ledger=ledger)
+            sidecar.reload(load_config(config, may_be_empty=nothing_to_lose, listen=listen, ledger=ledger))
             log.info("reloaded the configuration; budgets: %d", len(sidecar.engine.config.budgets))
         except ConfigError as error:
             sidecar.engine.config_error = str(error)

@@ -13,15 +13,19 @@ from agentfuel.data.errors import ConfigError
 from agentfuel.data.settings import Config
 
 _PATHS = ("ledger", "token_file", "tls_cert", "tls_key")
-_FILE_ONLY = ("backends", "prices", "budgets")
+# AGENTFUEL_LABELS is taken: it holds an application's own labels, with their values.
+_FILE_ONLY = ("labels", "backends", "prices", "budgets")
 
 
-def load_config(source: str | Path | Mapping[str, Any] | Config | None = None, **flags: object) -> Config:
+def load_config(
+    source: str | Path | Mapping[str, Any] | Config | None = None, *, may_be_empty: bool = True, **flags: object
+) -> Config:
     """Check a configuration and fill in its defaults.
 
     Args:
         source: A YAML file's path or its content as a mapping. By default, the file named by AGENTFUEL_CONFIG, if any.
             A `Config` counts as loaded already, so only the flags change it.
+        may_be_empty: Whether a file with nothing in it stands for the defaults.
         flags: Settings that win over all others. None is as good as left out.
 
     Raises:
@@ -41,6 +45,8 @@ def load_config(source: str | Path | Mapping[str, Any] | Config | None = None, *
     path = Path(source).expanduser()
     try:
         written = read_yaml(path)
+        if written is None and not may_be_empty:
+            raise ConfigError("the file is empty, as one is while it is being written; write {} to drop every setting")
         config = read_config(written, chosen)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None

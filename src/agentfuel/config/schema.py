@@ -80,6 +80,8 @@ _BUDGET: dict[str, Reader] = {
     "per": values.name,
     "enforce": values.switch,
 }
+# Any other key of `match` or `per` is taken for a label, and a budget on a label that no call has stays at 0.
+_MEANT = {"provider": "backend"} | {key + plural: key for key in ("backend", "model", "agent") for plural in ("", "s")}
 SETTINGS: dict[str, Reader] = {
     "listen": values.address,
     "ledger": values.text,
@@ -114,6 +116,10 @@ def read_config(written: object, chosen: Mapping[str, Any]) -> Config:
     for index, budget in enumerate(config.budgets):
         if budget.name.startswith(families):
             values.refuse(f"budgets[{index}].name", budget.name, "a budget with `per` uses such names; choose another")
+        for key in {*budget.match, budget.per or "agent"} - {*config.labels}:
+            if (meant := _MEANT.get(key.lower(), key)) != key:
+                fix = f"did you mean {meant}? If it is a label of your own, list it under labels"
+                raise ConfigError(f"budgets[{index}] goes by {key}, which no call has; {fix}")
     return config
 
 

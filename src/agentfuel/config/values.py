@@ -26,6 +26,8 @@ _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("fa
 _PROMETHEUS_LABELS = {"job", "instance", "service", "namespace", "pod", "le", "quantile"}
 _OWN_LABELS = {*CALL_LABELS, *(label for metric in METRICS if metric.per_call for label in metric.labels)}
 _NUMBER = re.compile(r"(?:[1-9]\d{0,2}(?:[,_ \xa0\u202f]\d{3})+|\d+|(?=\.\d))(?:\.\d*)?(?:e[-+]?\d+)?", re.ASCII)
+# A bare $NAME counts only in capitals and as a whole part of a path or URL, since a password can hold a $.
+_VARIABLE = re.compile(r"\$\{\w+[^{}]*\}|\$\(\w+\)|(?<![^/\\:@=])(\$[A-Z_][A-Z\d_]*|%[A-Z_]{3,}%)(?![^/\\:@?&.])")
 
 
 def refuse(where: str, value: object, fix: str) -> NoReturn:
@@ -49,7 +51,10 @@ def text(value: object, where: str) -> str:
         refuse(where, value, "write a single value")
     if re.search("[\0\ud800-\udfff]", str(value)):
         refuse(where, value, "remove the character that is not text")
-    return str(value).strip()
+    if _VARIABLE.search(result := str(value).strip()):
+        fix = "write the value itself" + (", or set AGENTFUEL_LEDGER to it" if where == "ledger" else "")
+        raise ConfigError(f"{where} names an environment variable, which agentfuel does not expand; {fix}")
+    return result
 
 
 def name(value: object, where: str) -> str:

@@ -123,7 +123,8 @@ def _listen(address: str) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, UnicodeError, TypeError) as error:
         problem = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise ConfigError(f"cannot listen on {address}: {problem}; choose another address with --listen") from None
+        fix = "choose another, with --listen on the command line or port= in setup()"
+        raise ConfigError(f"cannot listen on {address}: {problem}; {fix}") from None
     # asyncio sets this only on sockets that it made. Without it, each answer on a kept connection waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
