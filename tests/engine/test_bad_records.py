@@ -33,8 +33,10 @@ BAD = {
     "surrogate as kind": (call(kind="\ud800"), "Unicode"),
     "nul": (call(id="a\0b"), "NUL"),
     "nul in a label": (call(labels={"team": "\\\0"}), "NUL"),
-    "deep": (spliced("[" * 150_000 + "]" * 150_000, extra="HERE"), "nested"),
-    "deep objects": (spliced('{"]":' * 150_000 + "1" + "}" * 150_000, extra="HERE"), "nested"),
+    "anthropic's usage": (call(usage={"cache_read_input_tokens": 9}), "`cache_read_input_tokens`; convert"),
+    "responses' usage": (call(usage={"input_tokens_details": {"cached_tokens": 9}}), "`input_tokens_details`"),
+    "a run's usage": ({"kind": "run", "run_id": "r", "usage": {"prompt_tokens": 9}}, "`prompt_tokens`"),
+    "endless key": (call(usage={"x" * 5000: 1}), "input_tokens (which includes the cache)"),
     "long label": (call(labels={"team": "x" * 257}), "labels"),
     "many labels": (call(labels={f"l{n}": "x" for n in range(33)}), "labels"),
     "old": (call(at=START - timedelta(days=63)), "too old"),
@@ -60,6 +62,16 @@ def test_a_bad_record_is_rejected_alone_with_its_reason(start, case):
     assert len(receipt.rejected[0].error) < 400
     assert rig.value("budget_spent_usd") == rig.value("cost_usd_total") == 3
     assert rig.value("records_total", outcome="rejected") == 1
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("[", "]"), ('{"]":', "}")])
+def test_deep_nesting_spoils_at_most_its_own_record(start, opening, closing):
+    """How deep a parser gets is up to the interpreter, and since 3.14 to the size of the stack."""
+    rig, deep = start(), opening * 150_000 + "1" + closing * 150_000
+    texts = json.dumps(call(1)), spliced(deep, cost=4, extra="HERE"), json.dumps(call(2))
+    receipt = rig.engine.ingest_json(f'{{"records": [{",".join(texts)}]}}'.encode())
+    outcome = [(one.index, one.error) for one in receipt.rejected], rig.value("cost_usd_total")
+    assert outcome in (([(1, "a value is nested too deeply")], 3), ([], 7))
 
 
 def test_bytes_that_are_not_utf8_spoil_only_their_record(start):

@@ -1,5 +1,5 @@
 import pytest
-from support.engines import call
+from support.engines import budget, call
 
 HOUSE = {"model": "gpt-4o", "input": 1, "output": 2, "cache_read": 0.5}
 LISTED = 0.00035  # 100 tokens in and 10 out, at $2.50 and $10 a million
@@ -60,7 +60,7 @@ def test_a_backend_takes_its_configured_provider(start):
     ("record", "unpriced"),
     [
         (call(0, backend="lab", model="house", usage={"model_calls": 4}), 4),
-        (call(None, usage={"input_tokens": None, "output_tokens": None, "prompt_tokens": 9}), 1),
+        (call(None, usage={"input_tokens": None, "output_tokens": None}), 1),
         (call(None, backend="lab", model="house", outcome="error", usage={"input_tokens": 0, "output_tokens": 0}), 0),
     ],
 )
@@ -69,3 +69,37 @@ def test_an_unknown_cost_is_never_shown_as_zero(start, record, unpriced):
     rig.post(record)
     assert rig.value("unpriced_calls_total") == unpriced
     assert rig.value("cost_usd_total") is rig.value("period_cost_usd") is None
+
+
+LAB = {"provider": "ollama", "base_url": "http://localhost:8000/v1", "context_window": 400}
+AT_LAB = "http://127.0.0.1:8000/v1/chat/completions"
+
+
+def test_a_record_with_a_url_takes_the_name_price_budget_and_window_of_the_backend_there(start):
+    rig = start(
+        backends={"lab": LAB},
+        prices=[{"model": "house", "backend": "lab", "input": 1, "output": 2}],
+        budgets=[budget(match={"backend": "lab"})],
+    )
+    context = {"kind": "context", "backend": "127.0.0.1:8000", "model": "house", "total_tokens": 100}
+    context["categories"] = [{"name": "Messages", "tokens": 100}]
+    unknown = {"backend": "127.0.0.1:8000", "provider": "unknown", "usage": {"unpriced_calls": 1}}
+    rig.post(call(None, model="house", url=AT_LAB, context=context, **unknown))
+    assert rig.by("cost_usd_total", "backend") == {"lab": 0.00012}
+    assert (rig.value("budget_spent_usd"), rig.value("unpriced_calls_total")) == (0.00012, 0)
+    assert rig.by("context_utilization_ratio", "backend") == {"lab": 0.25}
+    assert rig.by("context_tokens", "category") == {"messages": 100, "free_space": 300}
+
+
+@pytest.mark.parametrize(("provider", "dollars"), [("unknown", 0), ("ollama", 0.5)])
+def test_a_list_price_stands_only_if_the_sender_knew_the_provider(start, provider, dollars):
+    rig = start(backends={"lab": LAB})
+    rig.post(call(0.5, provider=provider, cost_source="table", url=AT_LAB))
+    assert rig.by("cost_usd_total", "backend") == {"lab": dollars}
+
+
+@pytest.mark.parametrize("url", ["http://localhost:9/v1", "http://[", "http://a:b/", "x" * 999, "?", 5, {"a": []}])
+def test_a_url_of_no_configured_backend_changes_nothing(start, url):
+    rig = start(backends={"lab": LAB, "openai": {"context_window": 9}})
+    rig.post(call(0.5, backend="mine", provider="openai", url=url))
+    assert rig.by("cost_usd_total", "backend") == {"mine": 0.5}

@@ -3,9 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support.engines import START, budget, call
+from support.engines import START, Rig, budget, call
 
 from agentfuel.budgets import period_bounds
+from agentfuel.data.catalogue import OVERFLOW
 from agentfuel.engine import totals
 
 
@@ -37,7 +38,7 @@ def test_a_new_period_starts_afresh_and_spend_belongs_to_the_calls_own_time(star
     assert rig.by("budget_spent_usd", "budget") == {"d": 1, "m": 3}
     rig.now += 120
     assert rig.post().budgets[0].period_start == midnight
-    rig.post(call(4, at=midnight - timedelta(hours=1)))
+    rig.post(call(4, at=midnight - timedelta(minutes=2)))
     assert rig.by("budget_spent_usd", "budget") == {"d": 2, "m": 7}
     assert rig.by("period_cost_usd", "period") == {"day": 2, "month": 7}
     assert rig.by("budget_cost_usd_total", "budget") == {"d": 3, "m": 7}
@@ -106,3 +107,44 @@ def test_totals_stay_exact_under_concurrent_writes_scrapes_and_reloads(start):
         list(pool.map(send, rigs * 3))
     assert [rig.post().budgets[0].spent_usd for rig in rigs] == [{"all": 300}] * 2
     assert sum(rig.value("budget_cost_usd_total", budget="all") for rig in rigs) == 300
+
+
+def test_a_backlog_is_spent_but_is_no_burn(start):
+    rig, minute = start(budgets=[budget()]), timedelta(minutes=1)
+    rig.post(
+        call(1, at=START - 9 * minute),
+        call(2, at=START - 11 * minute),
+        call(4, at=START - 240 * minute, duration_seconds=60),
+        call(8, at=START - 30 * minute, duration_seconds=25 * 60),
+        call(16),
+    )
+    assert rig.value("budget_cost_usd_total") == 1 + 8 + 16
+    assert rig.value("budget_spent_usd") == rig.value("cost_usd_total") == 31
+
+
+def test_past_the_series_limit_every_replica_shows_the_same_series(start):
+    chance, rigs = random.Random(2), [start(max_series=3), start(max_series=3)]
+    rigs[0].post(*(call(cost, labels={"team": team}) for cost, team in enumerate("zeyxw", 1)))
+    assert start(max_series=3).by("period_cost_usd", "team", period="day") == {"z": 1, "e": 2, "y": 3, OVERFLOW: 9}
+    for _ in range(8):
+        for rig in rigs:
+            rig.now += 3 * 86_400
+        now = datetime.fromtimestamp(rigs[0].now, UTC)
+        for _ in range(5):
+            at, team = now - timedelta(hours=chance.randrange(30)), chance.choice("abcdefgh")
+            chance.choice(rigs).post(call(chance.randint(1, 9), at=at, labels={"team": team}))
+        shown = [rig.samples("period_cost_usd") for rig in (*rigs, start(now=now, max_series=3))]
+        first, *others = ({sample.labels.text: sample.value for sample in samples} for samples in shown)
+        assert first and others == [first, first]
+
+
+def test_a_database_without_an_encoding_works(postgres):
+    location = postgres.url("ascii")
+    with postgres.psycopg.connect(postgres.url("postgres"), autocommit=True) as connection:
+        connection.execute("CREATE DATABASE ascii ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0")
+    record = call(id="é", labels={"team": "größe 日本"}, trace_id="t", observer="é\x01")
+    for accepted in (1, 0):
+        rig = Rig(location)
+        assert rig.post(record).accepted == accepted
+        assert rig.by("period_cost_usd", "team", period="day") == {"größe 日本": 1}
+        rig.engine.stop()

@@ -62,10 +62,10 @@ def test_a_replica_that_missed_part_of_the_journal_sums_afresh(start):
 
 def test_a_newer_schema_is_refused_at_the_start_and_while_running(start):
     rig = start()
-    rig.sql("UPDATE fuel_head SET version = 2")
-    with pytest.raises(ConfigError, match=r"version 2.*upgrade agentfuel"):
+    rig.sql("UPDATE fuel_head SET version = 99")
+    with pytest.raises(ConfigError, match=r"version 99.*upgrade agentfuel"):
         start()
-    with pytest.raises(LedgerError, match="version 2"):
+    with pytest.raises(LedgerError, match="version 99"):
         rig.post(call())
     assert rig.value("ledger_up") == 0
 

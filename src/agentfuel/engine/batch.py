@@ -1,6 +1,7 @@
 """Check a batch's records against the clock, price them, and sort the calls into groups that are counted together."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from operator import attrgetter
 
 import msgspec
@@ -10,7 +11,7 @@ from agentfuel.data.settings import Config
 from agentfuel.data.usage import NANO
 from agentfuel.engine.decoding import Decoded
 from agentfuel.ledger.entries import COUNTS, DAY_SECONDS, HORIZON_DAYS, SLOT_SECONDS, Entry, Subject
-from agentfuel.pricing.records import price_record
+from agentfuel.pricing.records import at_its_backend, price_record
 
 MAX_AHEAD_SECONDS = 900
 MAX_COST_NANOUSD = 10**6 * NANO
@@ -34,6 +35,13 @@ class Group(msgspec.Struct, gc=False):
         counts = _counts(first) if len(self.calls) == 1 else map(sum, zip(*map(_counts, self.calls), strict=True))
         return Entry(self.slot, subject, self.source, sum(self.costs), tuple(counts))
 
+    def cost_ended_before(self, moment: datetime) -> int:
+        return sum(
+            cost
+            for call, cost in zip(self.calls, self.costs, strict=True)
+            if call.at and call.at < moment and (moment - call.at).total_seconds() > (call.duration_seconds or 0)
+        )
+
 
 class Batch:
     """The usable records of one request.
@@ -51,7 +59,7 @@ class Batch:
         self._oldest, self._newest = now - HORIZON_DAYS * DAY_SECONDS, now + MAX_AHEAD_SECONDS
         self._groups: dict[tuple[object, ...], Group] = {}
         for index, record in enumerate(decoded):
-            if type(record) is UsageRecord:
+            if isinstance(record, UsageRecord):
                 problem = self._add_call(record, config)
             else:
                 problem = record if isinstance(record, str) else self._add_other(record)
@@ -65,6 +73,8 @@ class Batch:
             return self._time_problem("at", at)
         if record.context and (problem := _category_problem(record.context)):
             return f"context.{problem}"
+        if record.url:
+            record = at_its_backend(record, config)
         usage, cost = record.usage, price_record(record, config)
         source, nanousd = (cost.source, cost.nanousd) if cost else ("", 0)
         if nanousd > MAX_COST_NANOUSD:

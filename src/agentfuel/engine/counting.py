@@ -1,7 +1,7 @@
 """What each record that the ledger took as new adds to the metrics in memory."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -18,6 +18,8 @@ from agentfuel.ledger.entries import COUNTS, Entry
 from agentfuel.pricing.records import price_record
 
 RECORD_OUTCOMES = ("accepted", "duplicate", "rejected", "dropped")
+BURN_SECONDS = 600
+"""A call that ended longer ago comes from a backlog. As a burst, hours of those would page a team that is on budget."""
 _TOTALS = [f"{name}_total" for name in COUNTS[1:]]
 
 
@@ -70,13 +72,16 @@ class Counting:
 
     def count(self, batch: Batch, entries: Sequence[Entry], totals: Totals) -> None:
         now = batch.now
+        too_old = datetime.fromtimestamp(now - BURN_SECONDS, UTC)
         for group, entry in zip(batch.groups, entries, strict=True):
             self._count_calls(group, entry, now)
-            for budget, account in totals.accounts(entry.slot, entry.subject) if entry.source else ():
+            accounts = totals.accounts(entry.slot, entry.subject) if entry.source else []
+            burnt = entry.cost_nanousd - group.cost_ended_before(too_old) if accounts else 0
+            for budget, account in accounts:
                 # Just after a reload, the totals can still be those of the old budgets.
                 if (budget.name, budget.period) in self._budgets:
                     row = self._account(budget.name, budget.period, account, now)
-                    row.cell("budget_cost_usd_total").value += entry.cost_nanousd
+                    row.cell("budget_cost_usd_total").value += burnt
         for _, record in batch.others:
             if isinstance(record, ToolRecord):
                 self._count_tool(record, now)

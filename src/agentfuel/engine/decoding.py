@@ -12,7 +12,16 @@ from typing import Any
 
 import msgspec
 
-from agentfuel.data.records import MAX_BATCH_RECORDS, Record
+from agentfuel.data.records import (
+    MAX_BATCH_RECORDS,
+    ContextRecord,
+    Counts,
+    EventRecord,
+    Record,
+    RunRecord,
+    ToolRecord,
+    UsageRecord,
+)
 
 Decoded = Sequence[Record | str]
 """Each record of a batch or, in its place, the reason to reject it."""
@@ -21,6 +30,10 @@ MAX_VALUES = 2_000_000
 """Far more than a full batch holds. A body of 16 MiB could be made to hold enough to take a gigabyte."""
 
 _SHAPE = 'send a JSON object like {"records": [{"kind": "usage", ...}]}'
+_USAGE_KEYS = (
+    "convert a provider's usage to input_tokens (which includes the cache), output_tokens (which includes reasoning), "
+    "cache_read_tokens, cache_write_tokens and reasoning_tokens, and leave out the rest"
+)
 _BRACKETS = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.?)*+"?)*+([\[{]++|[\]}]++|\Z)', re.DOTALL)
 _KEPT_DEPTH = 100
 _TOO_DEEP = "\ud800deep"  # no record that holds this can be encoded
@@ -34,8 +47,24 @@ class BatchError(ValueError):
         self.too_large = too_large
 
 
+class _Counts(Counts, frozen=True, forbid_unknown_fields=True):
+    """A provider's own usage object shares some of these names, and would be mispriced if the rest were skipped."""
+
+
+class _Usage(UsageRecord, frozen=True, kw_only=True, tag="usage"):
+    usage: _Counts
+    url: Any = ""  # only a hint, and no reason to reject a call
+
+
+class _Run(RunRecord, frozen=True, kw_only=True, tag="run"):
+    usage: _Counts
+
+
+_Record = _Usage | _Run | ContextRecord | ToolRecord | EventRecord
+
+
 class _Batch(msgspec.Struct):
-    records: list[Record]
+    records: list[_Record]
 
 
 _decode = msgspec.json.Decoder(_Batch).decode
@@ -106,7 +135,7 @@ def _cut_deep_values(text: str) -> str:
 
 def _check(item: Any) -> Record | str:
     try:
-        record: Record = msgspec.convert(item, Record)
+        record: Record = msgspec.convert(item, _Record)
         encoded = _encode(item)
     except msgspec.ValidationError as error:
         return _explain(error)
@@ -124,5 +153,7 @@ def _explain(error: msgspec.ValidationError) -> str:
     place = place.replace("`", "").replace("$.", "")
     if place == "kind" or "field `kind`" in problem:
         return "kind must be usage, context, run, tool or event"
+    if "unknown field" in problem:
+        return f"usage: unknown key {problem.partition('field ')[2][:60]}; {_USAGE_KEYS}"
     problem = problem.replace("`float` >= 0.0", "a finite number, 0 or more")
     return f"{place[:100]}: {problem[:200]}" if place else problem[:200]

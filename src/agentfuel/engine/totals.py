@@ -62,7 +62,10 @@ class _BudgetWindow(_Window[str]):
 
 
 class _SpendWindow(_Window[Key]):
-    """Spend by label set. The day and the month share `label_sets`, and so one limit."""
+    """Spend by label set. The day and the month share `label_sets`, and so one limit.
+
+    The month's first label sets to reach the ledger are kept apart, so every sidecar keeps the same ones.
+    """
 
     def __init__(self, period: Period, config: Config, label_sets: dict[Key, Labels], now: float) -> None:
         super().__init__(period, config.timezone, now)

@@ -95,7 +95,9 @@ class SQLite(Database):
             raise ConfigError(f"there is no ledger at {self.name}; name the sidecar's with --ledger or --config")
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            connection = sqlite3.connect(self._path, WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(
+                self._path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
             if self._create:
                 connection.execute("PRAGMA journal_mode = WAL")
         except (sqlite3.Error, FileExistsError, NotADirectoryError, PermissionError) as error:
@@ -148,7 +150,8 @@ class PostgreSQL(Database):
         self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
         # Without the last three, a server that vanishes from the network would be waited for for hours.
         patience = {"connect_timeout": WAIT_SECONDS, "keepalives_idle": 5, "keepalives_interval": 2}
-        self._settings: dict[str, Any] = {**patience, "tcp_user_timeout": 15_000, **given}
+        # psycopg would take the database's encoding, and give bytes for the text of a SQL_ASCII one.
+        self._settings: dict[str, Any] = {**patience, "tcp_user_timeout": 15_000, **given, "client_encoding": "utf8"}
 
     def _connect(self) -> Any:
         # A plan made while the tables were empty would be kept for a prepared statement, and scan them whole.

@@ -6,7 +6,7 @@ from agentfuel.data.errors import ConfigError
 from agentfuel.ledger.database import Database
 from agentfuel.ledger.entries import COUNTS
 
-VERSION = 1
+VERSION = 2
 
 # A cost is whole dollars plus nano-dollars, summed apart: one 64-bit column would overflow at nine billion dollars,
 # which a faulty sender can reach, and every query would fail from then on.
@@ -17,9 +17,9 @@ _ROW = "row_key BIGINT NOT NULL, subject TEXT NOT NULL, source TEXT NOT NULL, " 
 )
 
 
-def upsert(table: str, when: str) -> str:
+def upsert(table: str, when: str, *set_once: str) -> str:
     """The statement that adds a row of amounts to `fuel_slots` or `fuel_days`."""
-    columns = (when, "row_key", "subject", "source", *AMOUNTS)
+    columns = (when, "row_key", "subject", "source", *AMOUNTS, *set_once)
     return (
         f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))}) "
         f"ON CONFLICT ({when}, row_key) DO UPDATE SET "
@@ -28,7 +28,7 @@ def upsert(table: str, when: str) -> str:
 
 
 def create(database: Database) -> None:
-    """Make the tables of an empty ledger, inside a write transaction."""
+    """Make the tables of version 1 in an empty ledger, inside a write transaction."""
     for table in (
         "fuel_head (version INTEGER NOT NULL, id TEXT NOT NULL, serial BIGINT NOT NULL, probe TEXT NOT NULL)",
         f"fuel_ids (id TEXT PRIMARY KEY, received INTEGER NOT NULL) {database.compact}",
@@ -39,7 +39,14 @@ def create(database: Database) -> None:
     ):
         database.execute(f"CREATE TABLE {table}")
     database.execute("CREATE INDEX fuel_traces_by_trace ON fuel_traces (trace)")
-    database.execute("INSERT INTO fuel_head VALUES (?, ?, 0, '')", VERSION, secrets.token_hex(6))
+    database.execute("INSERT INTO fuel_head VALUES (1, ?, 0, '')", secrets.token_hex(6))
+
+
+def upgrade(database: Database) -> None:
+    """Bring a ledger to this version, inside a write transaction."""
+    if database.execute("UPDATE fuel_head SET version = 2 WHERE version = 1").rowcount:
+        # The row's place in the order of writing, by which all sidecars pick the same label sets to keep apart.
+        database.execute("ALTER TABLE fuel_slots ADD COLUMN arrival BIGINT NOT NULL DEFAULT 0")
 
 
 def check_version(database: Database, version: int) -> None:

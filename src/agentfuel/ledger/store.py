@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import msgspec
 
 from agentfuel.data.errors import ConfigError
-from agentfuel.data.records import UsageRecord
+from agentfuel.data.records import MAX_BATCH_RECORDS, UsageRecord
 from agentfuel.data.usage import NANO
 from agentfuel.ledger import schema, twins
 from agentfuel.ledger.database import database_at
@@ -15,7 +15,7 @@ from agentfuel.ledger.entries import DAY_SECONDS, Entry, row_key
 Cost = tuple[int, str, int]
 """A slot, a subject's text and the nano-dollars added to them."""
 
-_ADD = schema.upsert("fuel_slots", "slot")
+_ADD = schema.upsert("fuel_slots", "slot", "arrival")
 _decode_costs = msgspec.json.Decoder(list[Cost]).decode
 
 
@@ -52,15 +52,17 @@ class Ledger:
     def _check_tables(self) -> None:
         database = self.database
         with database.transaction(write=False):
-            if "fuel_head" in database.tables():
-                # Alone, since a newer version may have other columns.
-                schema.check_version(database, *database.execute("SELECT version FROM fuel_head").fetchone())
-                return
-        if not self._create:
+            # Alone, since a newer version may have other columns.
+            query, made = "SELECT version FROM fuel_head", "fuel_head" in database.tables()
+            version = database.execute(query).fetchone()[0] if made else 0
+        schema.check_version(database, version)
+        if not (made or self._create):
             raise ConfigError(f"{database.name} holds no ledger; name the sidecar's with --ledger or --config")
-        with database.transaction(write=True):
-            if "fuel_head" not in database.tables():
-                schema.create(database)
+        if self._create and version < schema.VERSION:
+            with database.transaction(write=True):
+                if "fuel_head" not in database.tables():
+                    schema.create(database)
+                schema.upgrade(database)
 
     def claim(self, ids: set[str], now: float) -> set[str]:
         """Remember these ids, and return those that were known already."""
@@ -79,13 +81,11 @@ class Ledger:
     def add(self, entries: Sequence[Entry], now: float) -> list[Cost]:
         """Add a batch's spend, and note its costs in the journal, from which the other sidecars learn of them."""
         database = self.database
-        database.execute_many(
-            _ADD,
-            [
-                (e.slot, row_key(e.subject, e.source), e.subject, e.source, *divmod(e.cost_nanousd, NANO), *e.counts)
-                for e in entries
-            ],
-        )
+        rows = [
+            (e.slot, row_key(e.subject, e.source), e.subject, e.source, *divmod(e.cost_nanousd, NANO), *e.counts, place)
+            for place, e in enumerate(entries, (self.serial + 1) * MAX_BATCH_RECORDS)
+        ]
+        database.execute_many(_ADD, rows)
         costs = [(entry.slot, entry.subject, entry.cost_nanousd) for entry in entries if entry.source]
         self.serial += 1
         database.execute("INSERT INTO fuel_journal VALUES (?, ?, ?)", self.serial, int(now), _json(costs))
@@ -106,10 +106,10 @@ class Ledger:
         return (_decode_costs(costs) for (costs,) in rows)
 
     def costs_between(self, start: int, end: int) -> Iterator[tuple[str, int]]:
-        """Each priced subject's nano-dollars from one slot up to another, costliest first."""
+        """Each priced subject's nano-dollars from one slot up to another, in the order that the journal had them."""
         query = (
             "SELECT subject, SUM(dollars), SUM(nanos) FROM fuel_slots WHERE slot >= ? AND slot < ? AND source <> '' "
-            "GROUP BY subject ORDER BY SUM(dollars) + SUM(nanos) / 1e9 DESC, subject"
+            "GROUP BY subject ORDER BY MIN(arrival), subject"
         )
         for subject, dollars, nanos in self.database.stream(query, start, end):
             yield subject, int(dollars) * NANO + int(nanos)

@@ -16,6 +16,10 @@ from agentfuel.data.records import UsageRecord
 from agentfuel.ledger.database import Database
 
 CLOCK_SLACK_SECONDS = 2
+RESPONSE_ID_LENGTH = 128
+"""How much of a response id is compared. The meter sends no more."""
+REST = "rest"
+"""The observer of what is left of a total once its calls are taken out, which is therefore none of them."""
 MAX_TRIED = 1000
 """Unpaired calls with the very same counts that a new one is compared with."""
 
@@ -52,7 +56,7 @@ class _Trace:
 
     def add(self, observer: str, call: Sighting) -> None:
         self._seen.add((call.twin_of or call.id, observer))
-        if not call.twin_of:
+        if not call.twin_of and observer != REST:
             self._calls[call.input_tokens, call.output_tokens, bool(call.response_id)].append(call)
             if call.response_id:
                 self._calls["input", call.response_id, call.input_tokens].append(call)
@@ -76,14 +80,15 @@ def note_calls(database: Database, records: Iterable[UsageRecord], serial: int, 
     """Store these new, traced calls, and return the ids of those that another observer has reported already."""
     new: defaultdict[tuple[str, str], list[Sighting]] = defaultdict(list)
     for r in records:
-        call = Sighting(r.id, r.at, r.duration_seconds, r.usage.input_tokens, r.usage.output_tokens, r.response_id)
+        response_id = r.response_id[:RESPONSE_ID_LENGTH]
+        call = Sighting(r.id, r.at, r.duration_seconds, r.usage.input_tokens, r.usage.output_tokens, response_id)
         new[r.trace_id, r.observer].append(call)
     if not new:
         return set()
     twins = set()
     if traces := _shared_traces(database, list(new)):
         for (trace_id, observer), calls in new.items():
-            if trace := traces.get(trace_id):
+            if observer != REST and (trace := traces.get(trace_id)):
                 for call in calls:
                     call.twin_of = trace.twin_of(observer, call)
                     trace.add(observer, call)

@@ -3,11 +3,14 @@
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from agentfuel.data.records import UsageRecord
+from msgspec.structs import replace
+
+from agentfuel.data.records import MAX_TEXT_LENGTH, ContextRecord, UsageRecord
 from agentfuel.data.settings import Config, Price
+from agentfuel.data.snapshot import FREE_SPACE, ContextCategory
 from agentfuel.data.usage import NANO
 from agentfuel.formats.reply import Reply
-from agentfuel.pricing.backends import Address, provider_of
+from agentfuel.pricing.backends import Address, Serving, _backend_at, provider_of, serving
 from agentfuel.pricing.cost import Cost, configured_price, price
 from agentfuel.pricing.providers import UNKNOWN
 
@@ -18,6 +21,7 @@ class _Terms:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.of = lru_cache(maxsize=4096)(self._find)
+        self.at = lru_cache(maxsize=1024)(self._find_backend)
 
     def _find(
         self, backend: str, provider: str | None, model: str, answered: str | None
@@ -28,8 +32,42 @@ class _Terms:
             provider = provider_of(backend, config.backends)
         return (own,) if own else (), provider, Address.of(described.base_url if described else None).host
 
+    def _find_backend(self, url: str, model: str, provider: str | None) -> Serving | None:
+        try:
+            address = Address.of(url)
+        except ValueError:
+            return None
+        backend = _backend_at(address, self.config.backends)
+        return serving(self.config.backends, address, model, backend, stated=None, seen=provider) if backend else None
+
 
 _latest = _Terms(Config())
+
+
+def _terms(config: Config) -> _Terms:
+    global _latest
+    if (terms := _latest).config is not config:
+        terms = _latest = _Terms(config)
+    return terms
+
+
+def at_its_backend(record: UsageRecord, config: Config) -> UsageRecord:
+    """The record as its sender would have made it, had it known of the configured backend at its `url`."""
+    url = record.url[:MAX_TEXT_LENGTH] if isinstance(record.url, str) else ""
+    if not (served := _terms(config).at(url, record.model, record.provider)):
+        return record
+    usage, context = record.usage, record.context and _in_backend(record.context, served)
+    if served.provider != record.provider and record.cost_source in ("table", "estimate"):
+        usage = replace(usage, total_cost_usd=None)  # it is from another provider's price list
+    return replace(record, backend=served.backend, provider=served.provider, usage=usage, context=context)
+
+
+def _in_backend(context: ContextRecord, served: Serving) -> ContextRecord:
+    if served.window and context.categories:
+        free = ContextCategory(FREE_SPACE, max(0, served.window - context.total_tokens))
+        context = replace(context, categories=(*(row for row in context.categories if row.kind != "free"), free))
+    window = served.window or context.context_window or served.listed_window
+    return replace(context, backend=served.backend, context_window=window)
 
 
 def price_record(record: UsageRecord, config: Config) -> Cost | None:
@@ -38,15 +76,12 @@ def price_record(record: UsageRecord, config: Config) -> Cost | None:
     A configured price wins. Otherwise a positive cost stands, and so does a 0 with a `cost_source`. A bare 0 is how
     other programs say "unknown", so the price table has the last word.
     """
-    global _latest
     usage, source = record.usage, record.cost_source
     stated = usage.total_cost_usd if usage.total_cost_usd or source else None
     if stated is not None and not config.prices:
         return Cost(round(stated * NANO), source or "provider")
-    if (terms := _latest).config is not config:
-        terms = _latest = _Terms(config)
     backend, model = record.backend, record.model
-    own, provider, host = terms.of(backend, record.provider, model, record.response_model)
+    own, provider, host = _terms(config).of(backend, record.provider, model, record.response_model)
     has_tokens = usage.input_tokens or usage.output_tokens
     if stated is not None and not (own and has_tokens):
         return Cost(round(stated * NANO), source or "provider")
