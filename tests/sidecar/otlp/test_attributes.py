@@ -111,7 +111,7 @@ def test_embeddings_cost_money_and_fill_no_window(receiver):
         span(vercel | {"ai.model.id": "text-embedding-3-small"}, scope="ai"),
     )
     assert receiver.totals() == (2, 2000, 0, 2000 * 0.02e-6)
-    assert receiver.samples("context_used_tokens") == []
+    assert receiver.samples("context_used_tokens") == receiver.samples("cost_usd_total", source="estimate") == []
 
 
 def test_a_later_call_of_a_conversation_replaces_its_fill(receiver):
@@ -126,3 +126,22 @@ def test_timings_reach_the_histograms_and_a_bad_one_loses_no_cost(receiver):
     receiver.send(call({first_chunk: 0.25}, during=(0, 2)), call({first_chunk: -1.0}, during=(3, 1)))
     assert (receiver.value("time_to_first_chunk_seconds"), receiver.value("model_call_duration_seconds")) == (0.25, 2)
     assert receiver.totals() == (2, 2000, 100, 2 * CALL_USD)
+
+
+@pytest.mark.parametrize("prices", [[], [{"model": "gpt-4o", "input": 2.5, "output": 10}]])
+@pytest.mark.parametrize(("tokens", "dollars"), [((None, 50), 0.0005), ((1000, None), 0.0025)])
+def test_a_chat_with_one_count_is_an_estimate(tmp_path, prices, tokens, dollars):
+    with receiving(tmp_path, prices=prices) as receiver:
+        receiver.send(call(tokens=tokens))
+        assert receiver.value("cost_usd_total", source="estimate") == receiver.value("cost_usd_total") == dollars
+
+
+@pytest.mark.parametrize("names", [("ai.generateText", "ai.generateText.doGenerate"), ("renamed", "renamed")])
+def test_vercels_spans_count_without_an_operation_id(receiver, names):
+    attributes = {"ai.model.id": "gpt-4o", "ai.model.provider": "openai.chat"}
+    attributes |= {"ai.usage.inputTokens": 1000, "ai.usage.outputTokens": 50}
+    root = span(attributes, scope="ai", during=(0, 3)) | {"name": names[0]}
+    receiver.send(span(attributes, scope="ai", parent=root, during=(1, 2)) | {"name": names[1]})
+    assert receiver.totals() == (1, 1000, 50, CALL_USD)
+    receiver.send(root)
+    assert receiver.totals() == (1, 1000, 50, CALL_USD)

@@ -56,8 +56,21 @@ def test_a_nul_which_postgresql_cannot_store_loses_no_call(receiver, encoding):
 
 
 @pytest.mark.parametrize("name", ["service.name", "agentfuel.backend", "team"])
-def test_an_overlong_name_on_the_resource_is_rejected_too(receiver, name):
-    assert "256 characters" in receiver.export(request(call(), resource={name: "x" * 300}))["errorMessage"]
+def test_an_overlong_name_on_the_resource_is_cut(receiver, name):
+    receiver.send(call(), resource={name: "x" * 300})
+    assert receiver.totals() == ONE_CALL
+    assert "x" * 256 in receiver.samples("cost_usd_total")[0].labels.values()
+
+
+@pytest.mark.parametrize("value", ["x" * 300, -1, 1e300])
+def test_no_descriptive_attribute_loses_a_call(receiver, value):
+    names = """gen_ai.response.id gen_ai.response.model gen_ai.provider.name gen_ai.system gen_ai.agent.name team
+        agentfuel.backend server.address server.port gen_ai.conversation.id gen_ai.conversation.compacted
+        gen_ai.usage.total_tokens agentfuel.context.window_tokens agentfuel.cost.source gen_ai.request.model"""
+    cost = {"gen_ai.usage.cost": 0.5}
+    spans = [call(cost | {name: value}) for name in names.split()] + [call(cost | dict.fromkeys(names.split(), value))]
+    receiver.send(*spans)
+    assert receiver.totals() == (len(spans), 1000 * len(spans), 50 * len(spans), 0.5 * len(spans))
 
 
 @pytest.mark.parametrize(
@@ -89,10 +102,6 @@ def test_a_bad_request_gets_a_status_that_says_why(receiver, body, content_type,
         ({"gen_ai.usage.output_tokens": float("nan")}, {}, "output"),
         ({"gen_ai.usage.output_tokens": "private words"}, {}, "output"),
         ({"gen_ai.usage.cost": float("inf")}, {}, "cost"),
-        ({"gen_ai.request.model": "m" * 300}, {}, "model"),
-        ({"team": "t" * 300}, {}, "labels"),
-        ({"gen_ai.agent.name": "a" * 300}, {}, "agent"),
-        ({"agentfuel.backend": "b" * 300}, {}, "backend"),
         ({}, {"spanId": ""}, "span id"),
         ({}, dict.fromkeys(("startTimeUnixNano", "endTimeUnixNano"), str(time.time_ns() + 10**14)), "future"),
         ({}, dict.fromkeys(("startTimeUnixNano", "endTimeUnixNano"), str(2**64 - 1)), "future"),

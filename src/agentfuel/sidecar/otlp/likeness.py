@@ -1,5 +1,6 @@
 """Tests of whether two reports describe the same call."""
 
+from agentfuel.ledger.twins import Sighting
 from agentfuel.sidecar.otlp.names import Figures
 from agentfuel.sidecar.otlp.reports import Report
 
@@ -7,7 +8,8 @@ from agentfuel.sidecar.otlp.reports import Report
 def rank(figures: Figures) -> tuple[bool, ...]:
     """Of two reports of one call, the one that ranks higher says more."""
     # Our own span has the id of a record that is counted in any case.
-    return bool(figures.own_id), figures.input is not None, bool(figures.cache_read), bool(figures.cache_write)
+    counts = figures.input is not None, not figures.inexact
+    return bool(figures.own_id), *counts, bool(figures.cache_read), bool(figures.cache_write)
 
 
 def alike(inner: Report, outer: Report) -> bool:
@@ -28,6 +30,18 @@ def coincide(one: Report, other: Report) -> bool:
     response_id, is_moment = one.figures.response_id, one.start == one.end or other.start == other.end
     trusted = len(response_id) >= 20 or (is_moment and bool(response_id))
     return trusted and response_id == other.figures.response_id and abs(one.end - other.end) < 5 * 10**9
+
+
+def happened_in(call: Sighting, report: Report, slack_nanoseconds: int = 1000) -> bool:
+    at = int(call.at.timestamp() * 1e9) if call.at else 0
+    return report.start - slack_nanoseconds <= at <= report.end + slack_nanoseconds
+
+
+def is_record_of(call: Sighting, report: Report) -> bool:
+    """Whether the ledger has this report's call under another id."""
+    figures = report.figures
+    same_counts = call.input_tokens == figures.input and call.output_tokens == figures.output
+    return call.id == figures.own_id or (same_counts and happened_in(call, report, 10**8))
 
 
 def differ(one: Report, other: Report) -> bool:

@@ -21,6 +21,7 @@ class Figures(msgspec.Struct, gc=False):
         uncached: The input that was not cached, if it is reported apart.
         parameters: The request's parameters in JSON, where OpenInference has the model that was asked for.
         metadata: The provider's extras in JSON, where older releases of Vercel's AI SDK have the cache counts.
+        inexact: Whether a count was lacking, or was worked out by us.
         own_*: What only agentfuel's own spans say.
     """
 
@@ -50,6 +51,7 @@ class Figures(msgspec.Struct, gc=False):
     parameters: str = ""
     metadata: str = ""
     backend: Text = ""
+    inexact: bool = False
     own_id: Text = ""
     own_provider: Text = ""
     own_cost_source: CostSource | None = None

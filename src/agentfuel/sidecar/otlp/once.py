@@ -13,9 +13,20 @@ from operator import attrgetter
 import msgspec
 
 from agentfuel.ledger.twins import Sighting
-from agentfuel.sidecar.otlp.likeness import alike, can_be_priced, coincide, differ, rank, same_model, tokens_of
+from agentfuel.sidecar.otlp.likeness import (
+    alike,
+    can_be_priced,
+    coincide,
+    differ,
+    happened_in,
+    is_record_of,
+    rank,
+    same_model,
+    tokens_of,
+)
 from agentfuel.sidecar.otlp.names import Figures
 from agentfuel.sidecar.otlp.reports import Report
+from agentfuel.sidecar.otlp.totals import SLACK, add_up, rest_of, without_usage
 
 REMEMBERED_SPANS = 20_000
 TOTAL = "total-"
@@ -33,6 +44,7 @@ class _Span(msgspec.Struct, gc=False):
 
     Attributes:
         same_as: The span that is counted in its stead.
+        within: The total that has its tokens, although it counts as a call of its own.
         observers: Those whose report of this call has been seen already, so that reports pair one to one.
         spare_tokens: What a counted total has left to cover calls that come after it.
         sent: Whether an earlier batch may have committed it, so that it is too late to prefer another report.
@@ -42,6 +54,7 @@ class _Span(msgspec.Struct, gc=False):
     order: int
     above: "_Span | None" = None
     same_as: "_Span | None" = None
+    within: "_Span | None" = None
     observers: tuple[str, ...] = ()
     indexes: tuple[Hashable, ...] = ()
     spare_tokens: int = 0
@@ -54,6 +67,11 @@ class _Span(msgspec.Struct, gc=False):
         while span.same_as:
             span = span.same_as
         return span
+
+    def payer(self) -> "_Span":
+        """The span whose record has this one's tokens."""
+        span = self.counted()
+        return span.within.payer() if span.within else span
 
 
 class Once:
@@ -127,7 +145,7 @@ class Once:
         report, figures = span.report, span.report.figures
         span.observers, span.spare_tokens = (report.observer,), tokens_of(figures)
         if report.kind == "total":
-            span.dropped = self._repeats_calls(span, counted)
+            self._take_out_calls(span, counted)
             span.indexes += () if span.dropped else (("totals", report.trace_id),)
         else:
             keys: list[Hashable] = [(report.source.process, figures.input, figures.output)] if figures.input else []
@@ -153,31 +171,45 @@ class Once:
             return
         totals = [total for total in self._latest(("totals", report.trace_id)) if self._is_beneath(report, total)]
         for total in [above, *totals] if above and above.sent and not differ(report, above.report) else totals:
-            if tokens <= total.spare_tokens and can_be_priced(total.report.figures) and total.counted() is not span:
+            fits = tokens * (1 - SLACK) <= total.spare_tokens
+            if fits and can_be_priced(total.report.figures) and total.counted() is not span:
                 first = total.spare_tokens == tokens_of(total.report.figures)
                 total.spare_tokens -= tokens
                 if first:
                     span.same_as = total
                 else:
                     # The total counted as one call. This is one more, but its tokens are in the total already.
-                    report.figures, report.observer = _without_usage(report.figures), TOTAL
+                    report.figures, report.observer, span.within = without_usage(report.figures), TOTAL, total
                 return
 
-    def _repeats_calls(self, span: _Span, counted: Counted) -> bool:
+    def _take_out_calls(self, span: _Span, counted: Counted) -> None:
+        """Leave a total with what is not counted beneath it already, or drop it."""
         total = span.report
-        near = self._index.get(("below", total.key), []) + self._latest(("calls", total.trace_id))
-        beneath = {
-            one.report.key: one for one in near if tokens_of(one.report.figures) and self._is_beneath(one.report, span)
-        }
-        # A call to another model may be a tool's own, which the total does not include.
-        if any(same_model(one.report.figures, total.figures) for one in beneath.values()):
-            return True
-        return _add_up(list(beneath.values()), total) or any(
-            total.start - 1000 <= int(call.at.timestamp() * 1e9) <= total.end
-            for call in counted.get(total.trace_id, ())
-            if call.at and (call.input_tokens or call.output_tokens)
-            if call.id not in self._spans and not call.id.startswith(TOTAL)
-        )
+        in_trace = self._index.get(("calls", total.trace_id), [])
+        during = [one for one in in_trace if one.report.end >= total.start and one.report.start <= total.end]
+        near = self._index.get(("below", total.key), []) + in_trace[-_MAX_CANDIDATES:] + during
+        beneath = [one for one in near if not one.dropped and self._is_beneath(one.report, span)]
+        payers = {one.report.key: one.report for one in map(_Span.payer, beneath)}
+        known = [report for report in payers.values() if tokens_of(report.figures)]
+        stored = self._only_in_ledger(total, counted.get(total.trace_id, ()), known)
+        rest = rest_of(total.figures, [report.figures for report in known] + stored)
+        if rest is None or not payers.keys().isdisjoint(self._ancestors(total)):
+            span.dropped = True
+        elif rest is not total.figures:
+            total.figures, total.is_rest, span.spare_tokens = rest, True, tokens_of(rest)
+
+    def _only_in_ledger(self, total: Report, calls: Sequence[Sighting], known: list[Report]) -> list[Figures]:
+        """Calls of a total's time that came as records, to another sidecar, or before a restart."""
+        found = [
+            call
+            for call in calls
+            if (call.input_tokens or call.output_tokens) and call.id.removeprefix(TOTAL) not in self._spans
+            if happened_in(call, total) and not any(is_record_of(call, report) for report in known)
+        ]
+        # With no call among them, totals may as well be those of agents that ran beside this one.
+        if all(call.id.startswith(TOTAL) for call in found):
+            return []
+        return [Figures(input=call.input_tokens, output=call.output_tokens) for call in found]
 
     def _is_beneath(self, report: Report, total: _Span) -> bool:
         """By the links, or by the clock where a span between is yet to come or was filtered out."""
@@ -193,7 +225,7 @@ def _join_below(span: _Span, below: list[_Span]) -> None:
     """A call inside a call is the same one if the counts agree. It can be another: a stream's span stays open."""
     if same := next((one for one in reversed(below) if alike(one.report, span.report)), None):
         _join(span, same)
-    elif len(below) > 1 and _add_up(below, span.report):
+    elif len(below) > 1 and add_up([one.report.figures for one in below if not one.same_as], span.report.figures):
         span.dropped = True
 
 
@@ -232,15 +264,3 @@ def _adopt(report: Report, other: Report) -> None:
     report.agent = report.agent or other.agent
     if other.labels:
         report.labels = other.labels | report.labels
-
-
-def _add_up(spans: list[_Span], whole: Report) -> bool:
-    parts = [span.report.figures for span in spans if span.same_as is None]
-    return bool(whole.figures.input and whole.figures.input == sum(part.input or 0 for part in parts)) or bool(
-        whole.figures.output and whole.figures.output == sum(part.output or 0 for part in parts)
-    )
-
-
-def _without_usage(figures: Figures) -> Figures:
-    counts = dict.fromkeys(("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning"), 0)
-    return msgspec.structs.replace(figures, cost=None, **counts)

@@ -40,7 +40,7 @@ _parameters = msgspec.json.Decoder(_Parameters).decode
 _metadata = msgspec.json.Decoder(dict[str, _Cache]).decode
 
 
-def normalise(figures: Figures, scope: str) -> None:
+def normalise(figures: Figures, scope: str, embeds: bool) -> None:
     """Works in place, and lets go of the long texts, since figures are remembered for a while."""
     if figures.parameters or figures.metadata or "/" in figures.address:
         _unpack(figures)
@@ -50,6 +50,7 @@ def normalise(figures: Figures, scope: str) -> None:
         figures.input, figures.output = figures.raw_input + figures.cache_read + figures.cache_write, figures.raw_output
     if (figures.input is None and figures.output is None) or figures.own_id:
         return
+    figures.inexact = figures.input is None or (figures.output is None and not embeds)
     tokens_in, tokens_out = figures.input or 0, figures.output or 0
     cached = figures.cache_read + figures.cache_write
     unexplained = figures.total - tokens_in - tokens_out

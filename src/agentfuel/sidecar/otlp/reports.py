@@ -21,6 +21,9 @@ _REPORT_EVERY_CALL = ("agentfuel", "ai", "gen_ai", "pydantic-ai", "strands.telem
 _CLAUDE_CODE_CALLS = {"api_request": False, "api_error": True}
 _CLAUDE_CODE_PROVIDERS = {"bedrock": "aws", "vertex": "google", "foundry": "azure"}
 _CATEGORY = "agentfuel.context.category."
+# A bad figure for one of these would make the cost wrong. Any other only describes the call.
+_PRICED = {"input", "output", "raw_input", "raw_output", "uncached", "reasoning", "cost"}
+_PRICED |= {"cache_read", "cache_write", "cache_write_1h"}
 _LATEST = 2**64
 _NOTHING = Figures()
 
@@ -43,6 +46,7 @@ class Report(msgspec.Struct, gc=False):
         key: Its trace and span id. `parent` is the key of its parent, or empty.
         kind: A call; a total, such as an agent's, of calls that may or may not have reports; or just a link between.
         start: Unix nanoseconds, like `end`.
+        is_rest: Whether it is what was left of a total once the calls beneath it were taken out.
     """
 
     key: str
@@ -59,6 +63,7 @@ class Report(msgspec.Struct, gc=False):
     end: int = 0
     failed: bool = False
     embeds: bool = False
+    is_rest: bool = False
     categories: tuple[ContextCategory, ...] = ()
 
 
@@ -90,6 +95,8 @@ def read_batch(batch: Batch, reader: Reader, tables: Tables) -> tuple[list[Repor
 def read_span(span: Item, scope: str, source: Source, tables: Tables) -> Report | None:
     found = read(span.attributes, tables.span)
     operation = found.get("operation") or found.get("span_kind")
+    if not operation and span.name.startswith("ai."):
+        operation = span.name  # Vercel's AI SDK names a span after its operation
     kind = _kind(found, operation, scope)
     try:
         trace_id, span_id, parent = hex_id(span.trace_id), hex_id(span.span_id), hex_id(span.parent_span_id)
@@ -103,12 +110,13 @@ def read_span(span: Item, scope: str, source: Source, tables: Tables) -> Report 
     agent, labels = _short(found.get("agent", "")), _labels(found, tables)
     if kind == "link":
         return Report(key, parent, source, agent, labels, kind, _NOTHING)
-    figures = _figures(found, scope)
+    embeds = operation in _EMBEDDINGS
+    figures = _figures(found, scope, embeds)
     report = Report(key, parent, source, agent, labels, kind, figures, scope, trace_id, span_id)
     report.end = min(span.end_time_unix_nano, _LATEST) or time.time_ns()
     report.start = min(span.start_time_unix_nano or report.end, report.end)
     report.failed = "error" in found or span.status.code in (2, "STATUS_CODE_ERROR")
-    report.embeds = operation in _EMBEDDINGS
+    report.embeds = embeds
     if figures.own_id:
         report.observer, report.categories = "", _categories(span)
     elif figures.input is None and not report.failed and scope.startswith("logfire."):
@@ -162,18 +170,28 @@ def _kind(found: dict[str, Any], operation: str | None, scope: str) -> Kind:
     if operation and (operation in _CALLS or operation.endswith((".doGenerate", ".doStream"))):
         # Frameworks give these names to wrappers as well, which have neither counts nor a model.
         return "call" if counted or named or "parameters" in found else "link"
-    if not counted or scope in _REPORT_EVERY_CALL:
+    if not counted or (scope in _REPORT_EVERY_CALL and (operation or scope != "ai")):
         return "link"
     # Conventions older than `gen_ai.operation.name` leave a call with nothing but its model and counts.
     return "call" if named and not operation and ("response_id" in found or "agent" not in found) else "total"
 
 
-def _figures(found: dict[str, Any], scope: str) -> Figures:
+def _convert(found: dict[str, Any]) -> Figures:
+    """What only describes a call is cut to fit or left out, and never costs us the spend."""
     try:
-        figures = msgspec.convert(found, Figures, strict=False)
+        return msgspec.convert(found, Figures, strict=False)
     except msgspec.ValidationError as error:
-        reason, _, field = str(error).partition(" - at `$.")
-        raise ValueError(f"a model call has a bad figure for {field.rstrip('`')}: {reason}") from None
+        reason, _, field = str(error).rstrip("`").rpartition(" - at `$.")
+    if field in _PRICED:
+        raise ValueError(f"a model call has a bad figure for {field}: {reason}")
+    value = found.pop(field)
+    if isinstance(value, str) and len(value) > MAX_TEXT_LENGTH:
+        found[field] = _short(value)
+    return _convert(found)
+
+
+def _figures(found: dict[str, Any], scope: str, embeds: bool = False) -> Figures:
+    figures = _convert(found)
     if scope.startswith("com.anthropic.claude_code"):
         figures.provider = _CLAUDE_CODE_PROVIDERS.get(found.get("claude_provider", ""), "anthropic")
         purpose = found.get("claude_source", "")
@@ -181,7 +199,7 @@ def _figures(found: dict[str, Any], scope: str) -> Figures:
         # Subagents and side queries have windows of their own.
         if not purpose.startswith(("sdk", "repl_main_thread", "compact")):
             figures.conversation += f"/{purpose}"
-    normalise(figures, scope)
+    normalise(figures, scope, embeds)
     return figures
 
 
@@ -194,8 +212,7 @@ def _labels(found: dict[str, Any], tables: Tables) -> dict[str, str]:
 
 
 def _short(text: str) -> str:
-    """Text past the limit stays past it, so that it is refused by name, but takes no more memory."""
-    return text[: MAX_TEXT_LENGTH + 1]
+    return text[:MAX_TEXT_LENGTH]
 
 
 def _categories(span: Item) -> tuple[ContextCategory, ...]:

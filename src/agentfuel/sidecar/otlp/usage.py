@@ -3,10 +3,11 @@
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from agentfuel.data.records import MAX_TEXT_LENGTH, ContextRecord, Counts, UsageRecord
+from agentfuel.data.records import ContextRecord, Counts, UsageRecord
 from agentfuel.data.settings import Config
 from agentfuel.data.usage import NANO, CostSource
 from agentfuel.formats.reply import Reply
+from agentfuel.ledger.twins import REST
 from agentfuel.pricing import price, provider_id
 from agentfuel.pricing.backends import Address, Serving, is_known, serving
 from agentfuel.sidecar.otlp.once import TOTAL
@@ -30,17 +31,14 @@ class Recorder:
         figures, source = report.figures, report.source
         model = figures.model or figures.response_model
         if report.kind == "total" and not (model or figures.cost):
-            raise ValueError("a span has token totals but names no model, and no model call was seen beneath it")
+            raise ValueError("a span has token totals but names no model, and its model calls were not seen")
         claimed, backend = figures.provider or figures.system, figures.backend or source.backend
         place = self._place(figures.own_provider, claimed, backend, figures.address, figures.port, model)
         agent = report.agent if figures.own_id else report.agent or source.agent
         labels = source.labels | report.labels if report.labels else source.labels
-        if len(agent) > MAX_TEXT_LENGTH or len(backend) > MAX_TEXT_LENGTH:
-            raise ValueError(f"the name of the agent or backend is longer than {MAX_TEXT_LENGTH} characters")
-        for name, value in labels.items():
-            if len(value) > MAX_TEXT_LENGTH:
-                raise ValueError(f"labels: {name} is longer than {MAX_TEXT_LENGTH} characters")
-        at = datetime.fromtimestamp(report.start / 1e9, UTC)
+        is_call = report.kind == "call"
+        # A total has no duration, so by its start a long run that has just ended would pass for a backlog.
+        at = datetime.fromtimestamp((report.start if is_call else report.end) / 1e9, UTC)
         cost, cost_source = self._cost(report, place, model, at)
         context = None
         in_window = figures.own_context_tokens if figures.own_id else figures.input
@@ -59,7 +57,6 @@ class Recorder:
         first_chunk_seconds = None
         if figures.first_chunk_seconds or figures.first_chunk_ms:
             first_chunk_seconds = seconds(figures.first_chunk_seconds) or seconds(figures.first_chunk_ms, 1e-3)
-        is_call = report.kind == "call"
         return UsageRecord(
             id=figures.own_id or (report.key if is_call else TOTAL + report.key),
             at=at,
@@ -86,7 +83,7 @@ class Recorder:
             span_id=report.span_id,
             response_id=figures.response_id,
             # As an observer of its own, a total pairs in the ledger with a lone call of the same library's.
-            observer=report.observer if is_call else TOTAL + report.observer,
+            observer=report.observer if is_call else REST if report.is_rest else TOTAL + report.observer,
             context=context,
         )
 
@@ -104,6 +101,7 @@ class Recorder:
             cache_write_tokens=figures.cache_write,
             cache_write_1h_tokens=figures.cache_write_1h,
             reasoning_tokens=figures.reasoning,
+            final=not figures.inexact,
         )
         if report.kind == "total" and (figures.input or 0) >= _SHORT_CALL_TOKENS:
             # Its calls are of unknown size, and pricing it as one would take the long-context rates.
@@ -115,7 +113,7 @@ class Recorder:
         if figures.cost and not (ours and ours.nanousd == 0) and not _invents(report, model):
             # OpenLIT's figure is not a bill: it is worked out from a price table of its own.
             if not report.observer.startswith("openlit"):
-                return figures.cost, "provider"
+                return figures.cost, "estimate" if report.is_rest else "provider"
             if ours is None:
                 return figures.cost, "estimate"
         return (ours.nanousd / NANO, ours.source) if ours else (None, None)

@@ -84,6 +84,7 @@ class Item(_Json, frozen=True):
     trace_id: str = ""
     span_id: str = ""
     parent_span_id: str = ""
+    name: str = ""
     start_time_unix_nano: _Nanoseconds = 0
     end_time_unix_nano: _Nanoseconds = 0
     time_unix_nano: _Nanoseconds = 0
