@@ -36,7 +36,7 @@ BAD = {
     "anthropic's usage": (call(usage={"cache_read_input_tokens": 9}), "`cache_read_input_tokens`; convert"),
     "responses' usage": (call(usage={"input_tokens_details": {"cached_tokens": 9}}), "`input_tokens_details`"),
     "a run's usage": ({"kind": "run", "run_id": "r", "usage": {"prompt_tokens": 9}}, "`prompt_tokens`"),
-    "endless key": (call(usage={"x" * 5000: 1}), "input_tokens (which includes the cache)"),
+    "endless key": (call(usage={"token" * 1000: 1}), "input_tokens (which includes the cache)"),
     "long label": (call(labels={"team": "x" * 257}), "labels"),
     "many labels": (call(labels={f"l{n}": "x" for n in range(33)}), "labels"),
     "old": (call(at=START - timedelta(days=63)), "too old"),
@@ -138,3 +138,9 @@ def test_any_input_gives_a_receipt_or_a_clear_refusal_and_only_what_is_accepted_
 
     holds()
     assert rig.value("budget_spent_usd") == pytest.approx(rig.value("cost_usd_total"))
+
+
+def test_a_key_in_usage_that_cannot_change_the_cost_is_skipped(start):
+    record = call()
+    record["usage"] |= {"total_tokens": 110, "queue_time": 0.1}
+    assert start().post(record).accepted == 1

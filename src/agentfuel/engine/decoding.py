@@ -34,6 +34,7 @@ _USAGE_KEYS = (
     "convert a provider's usage to input_tokens (which includes the cache), output_tokens (which includes reasoning), "
     "cache_read_tokens, cache_write_tokens and reasoning_tokens, and leave out the rest"
 )
+_COUNTS, _BEARS_ON_COST = Counts.__struct_fields__, re.compile(r"(?i)^(?!total_?tokens).*(token|cost|count|cache)")
 _BRACKETS = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.?)*+"?)*+([\[{]++|[\]}]++|\Z)', re.DOTALL)
 _KEPT_DEPTH = 100
 _TOO_DEEP = "\ud800deep"  # no record that holds this can be encoded
@@ -134,6 +135,8 @@ def _cut_deep_values(text: str) -> str:
 
 
 def _check(item: Any) -> Record | str:
+    if isinstance(item, dict) and isinstance(usage := item.get("usage"), dict):
+        item["usage"] = {key: value for key, value in usage.items() if _BEARS_ON_COST.search(key) or key in _COUNTS}
     try:
         record: Record = msgspec.convert(item, _Record)
         encoded = _encode(item)

@@ -6,7 +6,7 @@ from agentfuel.data.errors import ConfigError
 from agentfuel.ledger.database import Database
 from agentfuel.ledger.entries import COUNTS
 
-VERSION = 2
+VERSION = 1
 
 # A cost is whole dollars plus nano-dollars, summed apart: one 64-bit column would overflow at nine billion dollars,
 # which a faulty sender can reach, and every query would fail from then on.
@@ -28,25 +28,20 @@ def upsert(table: str, when: str, *set_once: str) -> str:
 
 
 def create(database: Database) -> None:
-    """Make the tables of version 1 in an empty ledger, inside a write transaction."""
+    """Make the tables of an empty ledger, inside a write transaction."""
     for table in (
         "fuel_head (version INTEGER NOT NULL, id TEXT NOT NULL, serial BIGINT NOT NULL, probe TEXT NOT NULL)",
         f"fuel_ids (id TEXT PRIMARY KEY, received INTEGER NOT NULL) {database.compact}",
         "fuel_traces (trace TEXT, serial BIGINT, observer TEXT, received INTEGER NOT NULL, calls TEXT NOT NULL)",
-        f"fuel_slots (slot BIGINT NOT NULL, {_ROW}, PRIMARY KEY (slot, row_key)) {database.compact}",
+        # `arrival` is the order of writing, by which all sidecars pick the same label sets to keep apart.
+        f"fuel_slots (slot BIGINT NOT NULL, {_ROW}, arrival BIGINT NOT NULL, PRIMARY KEY (slot, row_key))"
+        f" {database.compact}",
         f"fuel_days (day TEXT NOT NULL, {_ROW}, PRIMARY KEY (day, row_key)) {database.compact}",
         "fuel_journal (serial BIGINT PRIMARY KEY, written BIGINT NOT NULL, costs TEXT NOT NULL)",
     ):
         database.execute(f"CREATE TABLE {table}")
     database.execute("CREATE INDEX fuel_traces_by_trace ON fuel_traces (trace)")
-    database.execute("INSERT INTO fuel_head VALUES (1, ?, 0, '')", secrets.token_hex(6))
-
-
-def upgrade(database: Database) -> None:
-    """Bring a ledger to this version, inside a write transaction."""
-    if database.execute("UPDATE fuel_head SET version = 2 WHERE version = 1").rowcount:
-        # The row's place in the order of writing, by which all sidecars pick the same label sets to keep apart.
-        database.execute("ALTER TABLE fuel_slots ADD COLUMN arrival BIGINT NOT NULL DEFAULT 0")
+    database.execute("INSERT INTO fuel_head VALUES (?, ?, 0, '')", VERSION, secrets.token_hex(6))
 
 
 def check_version(database: Database, version: int) -> None:

@@ -52,17 +52,15 @@ class Ledger:
     def _check_tables(self) -> None:
         database = self.database
         with database.transaction(write=False):
-            # Alone, since a newer version may have other columns.
-            query, made = "SELECT version FROM fuel_head", "fuel_head" in database.tables()
-            version = database.execute(query).fetchone()[0] if made else 0
-        schema.check_version(database, version)
-        if not (made or self._create):
+            if "fuel_head" in database.tables():
+                # Alone, since a newer version may have other columns.
+                schema.check_version(database, *database.execute("SELECT version FROM fuel_head").fetchone())
+                return
+        if not self._create:
             raise ConfigError(f"{database.name} holds no ledger; name the sidecar's with --ledger or --config")
-        if self._create and version < schema.VERSION:
-            with database.transaction(write=True):
-                if "fuel_head" not in database.tables():
-                    schema.create(database)
-                schema.upgrade(database)
+        with database.transaction(write=True):
+            if "fuel_head" not in database.tables():
+                schema.create(database)
 
     def claim(self, ids: set[str], now: float) -> set[str]:
         """Remember these ids, and return those that were known already."""

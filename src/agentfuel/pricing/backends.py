@@ -71,7 +71,7 @@ def serving(
         stated: A provider that the user named, as in "ollama/qwen3".
         seen: A provider that the traffic suggests, which counts only if nothing else is known.
     """
-    backend = backend or _backend_at(address, backends)
+    backend = backend or backend_at(address, backends)
     named = provider_of(backend, backends) if backend else None
     configured = backend in backends and backends[backend].provider
     candidates = named if configured else None, provider_for(address.host), stated, named, seen
@@ -104,7 +104,7 @@ def is_known(provider: str) -> bool:
     return provider in SELF_HOSTED or provider == OLLAMA_CLOUD or table.provider_named(provider) is not None
 
 
-def _backend_at(address: Address, backends: Mapping[str, Backend]) -> str:
+def backend_at(address: Address, backends: Mapping[str, Backend]) -> str:
     """The first of the backends with the longest `base_url` that the address is under."""
     host, lengths = _LOOPBACK.get(address.host, address.host), {}
     for name, backend in backends.items():

@@ -10,7 +10,7 @@ from agentfuel.data.settings import Config, Price
 from agentfuel.data.snapshot import FREE_SPACE, ContextCategory
 from agentfuel.data.usage import NANO
 from agentfuel.formats.reply import Reply
-from agentfuel.pricing.backends import Address, Serving, _backend_at, provider_of, serving
+from agentfuel.pricing.backends import Address, Serving, backend_at, provider_of, serving
 from agentfuel.pricing.cost import Cost, configured_price, price
 from agentfuel.pricing.providers import UNKNOWN
 
@@ -37,7 +37,7 @@ class _Terms:
             address = Address.of(url)
         except ValueError:
             return None
-        backend = _backend_at(address, self.config.backends)
+        backend = backend_at(address, self.config.backends)
         return serving(self.config.backends, address, model, backend, stated=None, seen=provider) if backend else None
 
 
