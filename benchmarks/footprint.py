@@ -14,13 +14,13 @@ usage = b'{"usage": {"prompt_tokens": 30, "completion_tokens": 5}}'
 transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=usage))
 client = agentfuel.instrument(httpx2.Client(transport=transport))
 url = httpx2.URL("https://api.openai.com/v1/chat/completions")
-for run in range(1, 100_001):
+for run in range(1, 120_001):
     with agentfuel.track("agent", labels={"user": run}):
         messages = [{"role": "system", "content": f"Help user {run}."}, {"role": "user", "content": "Hi."}]
         request = httpx2.Request("POST", url, json={"model": "gpt-4o", "messages": messages})
         for _ in range(10):
             client.send(request)
-    if run in (10_000, 100_000):
+    if run in (20_000, 120_000):
         assert agentfuel.flush(600)
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, flush=True)
 """
@@ -37,5 +37,5 @@ def rows():
         early, late = figures(MILLION_CALLS, url)
     return [
         Row("`import agentfuel`", milliseconds, "the limit", 100, "ms", 1),
-        Row("Application's peak memory after a million calls", late, "after 100,000", early, "MB", 1.1),
+        Row("Application's peak memory after a million more calls", late, "after 200,000", early, "MB", 1.1),
     ]
