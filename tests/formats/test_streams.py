@@ -1,8 +1,8 @@
 import base64
 import json
 import struct
-import tracemalloc
 import zlib
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -30,11 +30,15 @@ def chunk(text=None, finish=None, index=0, **more):
     return {"id": "c1", "model": "m", "choices": [choice], "usage": None, **more}
 
 
-def read(wire_format, data, cuts=(), hide_usage=False):
-    reader = wire_format.stream(hide_usage)
-    edges = [0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]
-    passed = b"".join(reader.feed(data[edges[n] : edges[n + 1]]) for n in range(len(edges) - 1)) + reader.rest()
-    return reader.reply(), passed
+def pieces(data, cuts):
+    return [data[start:end] for start, end in pairwise([0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)])]
+
+
+def read(wire_format, data, cuts=()):
+    reader = wire_format.stream()
+    for piece in pieces(data, cuts):
+        reader.feed(piece)
+    return reader.reply()
 
 
 # What a model writes must not be mistaken for what the server reports.
@@ -104,10 +108,9 @@ def test_a_stream_reads_the_same_wherever_it_is_cut(name, cuts, block_bytes):
     wire_format, data = STREAMS[name]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reading, "BLOCK_BYTES", block_bytes)
-        reply, passed = read(wire_format, data, cuts)
+        reply = read(wire_format, data, cuts)
     assert (reply.input_tokens, reply.output_tokens, reply.final, reply.failed) == (70, 9, True, False)
     assert len(reply.finish_reasons) == 1
-    assert passed == data
     assert reply == wire_format.read(data)
 
 
@@ -126,16 +129,17 @@ def test_a_stream_can_be_asked_at_any_point_and_is_final_only_with_its_usage(nam
 def test_hiding_usage_leaves_every_other_byte(cuts, end):
     # Azure begins with a chunk that has no choices either, and some servers put usage on the last real chunk.
     before = [{"id": "", "model": "", "choices": []}, chunk(DECOY), chunk(finish="stop", usage=COUNTS)]
-    reply, passed = read(openai.CHAT, sse(*before, USAGE, "data: [DONE]", end=end), cuts, hide_usage=True)
+    data, hiding = sse(*before, USAGE, "data: [DONE]", end=end), openai.CHAT.usage_filter()
+    passed, reply = b"".join(map(hiding.feed, pieces(data, cuts))) + hiding.rest(), read(openai.CHAT, data, cuts)
     assert passed == sse(*before, "data: [DONE]", end=end)
     assert (reply.model, reply.response_id, reply.input_tokens) == ("m", "c1", 70)
 
 
 def test_hiding_usage_never_holds_a_whole_event_back():
-    reader, whole = openai.CHAT.stream(hide_usage=True), sse(chunk("a"))
-    assert reader.feed(whole) is whole
-    assert reader.feed(whole + whole[:9]) == whole
-    assert reader.rest() == whole[:9]
+    hiding, whole = openai.CHAT.usage_filter(), sse(chunk("a"))
+    assert hiding.feed(whole) is whole
+    assert hiding.feed(whole + whole[:9]) == whole
+    assert hiding.rest() == whole[:9]
 
 
 def test_output_is_estimated_when_usage_never_comes():
@@ -149,7 +153,7 @@ def test_output_is_estimated_when_usage_never_comes():
 
 def test_running_counts_are_not_final_before_the_end():
     running = sse(chunk("a", usage={"prompt_tokens": 70, "completion_tokens": 1}), chunk("b"))
-    reply = read(openai.CHAT, running)[0]
+    reply = read(openai.CHAT, running)
     assert (reply.final, reply.input_tokens, reply.generated_tokens) == (False, 70, 2)
 
 
@@ -175,7 +179,7 @@ def test_grounding_in_an_early_chunk_is_kept():
     ],
 )
 def test_an_error_inside_a_stream_is_noticed(wire_format, data, overflow):
-    reply = read(wire_format, data)[0]
+    reply = read(wire_format, data)
     assert (reply.failed, reply.overflow, reply.final) == (True, overflow, False)
 
 
@@ -186,18 +190,7 @@ def test_a_damaged_frame_does_not_lose_the_rest():
 def test_a_huge_last_event_is_read():
     painted = {**RESPONSE, "output": [{"type": "image_generation_call", "result": "A" * 3_000_000}]}
     data = sse({"type": "response.completed", "response": painted})
-    assert read(openai.RESPONSES, data, range(0, len(data), 4096))[0].input_tokens == 70
-
-
-def test_memory_does_not_grow_with_the_stream():
-    reader, event = openai.CHAT.stream(hide_usage=True), bytearray(sse(chunk("word")))
-    tracemalloc.start()
-    for _ in range(30_000):
-        reader.feed(bytes(event))
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < 1_000_000 < 30_000 * len(event) / 3
-    assert reader.reply().generated_tokens == 30_000
+    assert read(openai.RESPONSES, data, range(0, len(data), 4096)).input_tokens == 70
 
 
 def test_a_choice_that_finishes_long_before_the_others_is_seen():

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import tracemalloc
 from itertools import pairwise
 
 import anthropic
@@ -134,3 +135,33 @@ def test_a_call_cancelled_before_any_answer_is_estimated(records, spans):
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(client.post("https://api.openai.com/v1/chat/completions", json=CHAT))
     assert_estimated(records, spans, "cancelled")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_long_stream_is_counted_whole_in_memory_that_does_not_grow(records, is_async):
+    event = bytearray(b'data: {"id": "%b", "choices": [{"delta": {"content": "word"}}]}\n\n' % (b"c" * 200))
+
+    def events():
+        yield bytes(event)
+        tracemalloc.start()
+        yield from (bytes(event) for _ in range(29_999))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+
+    async def later():
+        for one in events():
+            yield one
+
+    async def read_later():
+        async with agentfuel.instrument(httpx2.AsyncClient(transport=transport)).stream(**request) as response:
+            return sum([len(chunk) // len(event) async for chunk in response.aiter_raw()])
+
+    def read():
+        with agentfuel.instrument(httpx2.Client(transport=transport)).stream(**request) as response:
+            return sum(len(chunk) // len(event) for chunk in response.iter_raw())
+
+    peaks, request = [], {"method": "POST", "url": "https://api.openai.com/v1/chat/completions", "json": CHAT}
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=later() if is_async else events()))
+    assert (asyncio.run(read_later()) if is_async else read()) == 30_000
+    assert peaks[0] < 30_000 * len(event) / 5
+    assert [record.usage.output_tokens for record in records] == [30_000]

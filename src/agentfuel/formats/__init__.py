@@ -2,7 +2,7 @@
 
 from agentfuel.formats.overflow import is_overflow
 from agentfuel.formats.paths import format_for, model_in_path
-from agentfuel.formats.reading import Format, StreamReader
+from agentfuel.formats.reading import Format
 from agentfuel.formats.reply import Reply
 
-__all__ = ["Format", "Reply", "StreamReader", "format_for", "is_overflow", "model_in_path"]
+__all__ = ["Format", "Reply", "format_for", "is_overflow", "model_in_path"]

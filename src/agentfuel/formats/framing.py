@@ -38,14 +38,19 @@ class UsageFilter:
 
     def __init__(self, is_usage_only: Callable[[bytes], bool]) -> None:
         self._is_usage_only = is_usage_only
-        self.held = b""
+        self._held = b""
 
     def feed(self, chunk: bytes) -> bytes:
-        if not self.held and chunk.endswith(b"\n\n") and chunk.find(b"_tokens") < 0:
+        if not self._held and chunk.endswith(b"\n\n") and chunk.find(b"_tokens") < 0:
             return chunk
-        *events, self.held = _EVENT_END.split(self.held + chunk)
+        *events, self._held = _EVENT_END.split(self._held + chunk)
         kept = [event for event in events if b"_tokens" not in event or not self._is_usage_only(event)]
-        if len(self.held) > _LARGEST_USAGE_EVENT:
-            kept.append(self.held)
-            self.held = b""
+        if len(self._held) > _LARGEST_USAGE_EVENT:
+            kept.append(self._held)
+            self._held = b""
         return b"".join(kept)
+
+    def rest(self) -> bytes:
+        """What was held back when the stream ended in the middle of an event."""
+        held, self._held = self._held, b""
+        return b"" if self._is_usage_only(held) else held

@@ -65,13 +65,13 @@ class Format:
         to_reply: Callable[[W], Reply],
         marks: Iterable[bytes] = (),
         text_keys: bytes | None = None,
-        is_usage_only: Callable[[W], bool] | None = None,
+        is_usage_only: Callable[[W], bool] = lambda _: False,
         skip: Callable[[bytes], int] = lambda _: 0,
     ) -> None:
         self.name, self.operation, self.skip = name, operation, skip
         self.shape: type[Any] = shape
         self.to_reply: Callable[[Any], Reply] = to_reply
-        self.is_usage_only: Callable[[Any], bool] | None = is_usage_only
+        self._is_usage_only: Callable[[Any], bool] = is_usage_only
         self.marks = [re.compile(mark) for mark in (*marks, rb'error"')]
         self._text = text_keys and re.compile(rb'"(?:%b)":\s*"((?:[^"\\]++|\\.)++)' % text_keys)
         self._decoder = msgspec.json.Decoder(shape | list[shape], strict=False)  # type: ignore[valid-type]
@@ -93,9 +93,17 @@ class Format:
             reply.overflow = is_overflow(body)
         return reply
 
-    def stream(self, hide_usage: bool = False) -> "StreamReader":
-        """A reader for one streamed response. `hide_usage` keeps the usage-only event from the caller."""
-        return StreamReader(self, hide_usage)
+    def stream(self) -> "StreamReader":
+        """A reader for one streamed response."""
+        return StreamReader(self)
+
+    def usage_filter(self) -> UsageFilter:
+        """Keeps the usage-only event of one streamed response from the caller."""
+        return UsageFilter(self._is_usage_event)
+
+    def _is_usage_event(self, text: bytes) -> bool:
+        event = self.decode(text.partition(b"data:")[2])
+        return bool(event) and self._is_usage_only(event)
 
     def decode(self, document: bytes) -> Any:
         """A body or an event as `shape`, a list of events merged into one, or None for anything else."""
@@ -122,11 +130,10 @@ class Format:
 
 
 class StreamReader:
-    """Watches a stream go by. Chunks are handed on at once, and looked at a block at a time, which is far cheaper."""
+    """Reads a stream a block at a time, which is far cheaper than event by event."""
 
-    def __init__(self, wire_format: Format, hide_usage: bool) -> None:
+    def __init__(self, wire_format: Format) -> None:
         self._format = wire_format
-        self._filter = UsageFilter(self._is_usage_only) if hide_usage and wire_format.is_usage_only else None
         self._chunks: list[bytes] = []
         self._room = BLOCK_BYTES
         self._opening = b""
@@ -134,20 +141,11 @@ class StreamReader:
         self._generated_tokens = 0
         self._overflow = False
 
-    def feed(self, chunk: bytes) -> bytes:
-        """Take the next chunk, and return what the caller should get."""
+    def feed(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
         self._room -= len(chunk)
         if self._room < 0:
             self._read_block()
-        return self._filter.feed(chunk) if self._filter else chunk
-
-    def rest(self) -> bytes:
-        """What was held back when the stream ended in the middle of an event."""
-        if not self._filter:
-            return b""
-        held, self._filter.held = self._filter.held, b""
-        return b"" if self._is_usage_only(held) else held
 
     def reply(self) -> Reply:
         """What the stream has said so far."""
@@ -197,10 +195,6 @@ class StreamReader:
             self._merged = merge(self._merged, event)
             if self._merged.error:
                 self._overflow = self._overflow or is_overflow(document)
-
-    def _is_usage_only(self, text: bytes) -> bool:
-        event = self._format.decode(text.partition(b"data:")[2])
-        return bool(event and self._format.is_usage_only and self._format.is_usage_only(event))
 
 
 def _line_around(data: bytes, position: int) -> tuple[int, int]:

@@ -2,13 +2,14 @@
 
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from agentfuel.formats import is_overflow
+from agentfuel.formats.reading import BLOCK_BYTES
 from agentfuel.formats.reply import Reply
 from agentfuel.integrations.tap import background
 from agentfuel.meter.calls import Call
@@ -44,25 +45,34 @@ def _end_with_reply(call: Call, reply: Reply, error: Exception | None, whole: bo
 
 
 class Body:
-    """A body that is yet to be read. Chunks are handed on at once, and looked at later, many at a time."""
+    """A body that is yet to be read. Chunks are handed on at once, and looked at later, many at a time.
+
+    Attributes:
+        chunks: Those not yet looked at. The stream adds them itself, which saves a call for each.
+        filter: Takes out the usage event, if it was we who asked for it.
+    """
 
     def __init__(self, call: Call, status: int, streamed: bool, hide_usage: bool) -> None:
-        self._call, self._status, self._hide_usage = call, status, hide_usage
-        self._reader = call.place.format.stream(hide_usage) if streamed else None
-        self._chunks: list[bytes] = []
+        self._call, self._status = call, status
+        self._reader = call.place.format.stream() if streamed else None
+        self.chunks: list[bytes] = []
+        self.filter = call.place.format.usage_filter() if hide_usage else None
         self._encoding: tuple[ModuleType, str] | None = None
         self._ended, self._open_calls = False, meter.open_calls
 
     def watch(self, response: "Response", is_async: bool) -> None:
-        if self._hide_usage:
+        if self.filter:
             response.headers.pop("content-length", None)
         if hasattr(response, "_content"):
-            response._content = self.begin()(response.content) + self.rest()
+            self.chunks.append(response.content)
+            self.look()
+            if self.filter:
+                response._content = self.filter.feed(response.content) + self.filter.rest()
             return self.end(whole=True)
         http = sys.modules[type(response).__module__.partition(".")[0]]
         chunks: Any = response.stream
         if (encoding := response.headers.get("content-encoding", "identity")) != "identity":
-            if self._hide_usage:
+            if self.filter:
                 # We can only take our chunk out of the decoded stream, so the caller gets that.
                 coded = http.Response(200, headers={"content-encoding": encoding}, stream=chunks)
                 chunks = coded.aiter_bytes() if is_async else coded.iter_bytes()
@@ -73,18 +83,15 @@ class Body:
         meter.open_calls[id(self)] = self.end
         return self._call.before_sdk_span_ends(self.end)
 
-    def begin(self) -> Callable[[bytes], bytes]:
-        """Note that the first chunk is here. Returns the function that turns each into what the caller gets."""
+    def look(self) -> int:
+        """Read the chunks so far. Returns how many more bytes may come before the next look."""
         if self._reader:
-            self._call.first_chunk_at = time.perf_counter()
-        return self._reader.feed if self._reader and not self._encoding else self._keep
-
-    def _keep(self, chunk: bytes) -> bytes:
-        self._chunks.append(chunk)
-        return chunk
-
-    def rest(self) -> bytes:
-        return self._reader.rest() if self._reader else b""
+            self._call.first_chunk_at = self._call.first_chunk_at or time.perf_counter()
+            if not self._encoding:
+                block = b"".join(self.chunks)
+                self.chunks.clear()
+                self._reader.feed(block)
+        return BLOCK_BYTES
 
     def end(self, error: BaseException | None = None, *, whole: bool = False) -> None:
         # A forked child has a copy of a stream that its parent is reading, and a table of open calls of its own.
@@ -94,7 +101,8 @@ class Body:
         meter.open_calls.pop(id(self), None)
         error = error if isinstance(error, Exception) else None
         try:
-            content, self._chunks = b"".join(self._chunks), []
+            content = b"".join(self.chunks)
+            self.chunks.clear()
             if self._encoding:
                 http, encoding = self._encoding
                 content = http.Response(200, headers={"content-encoding": encoding}, content=content).content
@@ -122,19 +130,23 @@ class _Watched:
 
 class _Sync(_Watched):
     def __iter__(self) -> Iterator[bytes]:
-        body, see = self._body, None
+        body, room = self._body, 0
+        chunks, hiding = body.chunks, body.filter
         try:
             for chunk in self._chunks:
+                chunks.append(chunk)
                 try:
-                    see = see or body.begin()
-                    chunk = see(chunk)
+                    if (room := room - len(chunk)) < 0:
+                        room = body.look()
+                    if hiding:
+                        chunk = hiding.feed(chunk)
                 except Exception as fault:
                     meter.fault("reading a stream", fault)
                 yield chunk
         except BaseException as error:
             body.end(error)
             raise
-        if rest := body.rest():
+        if hiding and (rest := hiding.rest()):
             yield rest
         body.end(whole=True)
 
@@ -145,20 +157,24 @@ class _Sync(_Watched):
 
 class _Async(_Watched):
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        body, see = self._body, None
+        body, room = self._body, 0
+        chunks, hiding = body.chunks, body.filter
         try:
-            async with aclosing(aiter(self._chunks)) as chunks:
-                async for chunk in chunks:
+            async with aclosing(aiter(self._chunks)) as arriving:
+                async for chunk in arriving:
+                    chunks.append(chunk)
                     try:
-                        see = see or body.begin()
-                        chunk = see(chunk)
+                        if (room := room - len(chunk)) < 0:
+                            room = body.look()
+                        if hiding:
+                            chunk = hiding.feed(chunk)
                     except Exception as fault:
                         meter.fault("reading a stream", fault)
                     yield chunk
         except BaseException as error:
             body.end(error)
             raise
-        if rest := body.rest():
+        if hiding and (rest := hiding.rest()):
             yield rest
         body.end(whole=True)
 
