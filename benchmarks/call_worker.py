@@ -24,9 +24,10 @@ take_spans, ours, canned = counted_spans(), sys.argv[1] != "peer", []
 if ours:
     import agentfuel
 
-    agentfuel.setup(port=0, config=HERE / "agentfuel.yml") if sys.argv[1] == "embedded" else agentfuel.setup(
-        sys.argv[1]
-    )
+    if sys.argv[1] == "embedded":
+        agentfuel.setup(port=0, config=HERE / "agentfuel.yml")
+    else:
+        agentfuel.setup(sys.argv[1])
     assert agentfuel.flush(60)
 else:
     from openai import OpenAI

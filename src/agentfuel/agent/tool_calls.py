@@ -59,9 +59,8 @@ async def answer(
         _finish(span, name, run, time.perf_counter() - started, failure)
     # File names and scraped text can hold lone surrogates, which no SDK can send.
     content = text if text.isascii() else text.encode(errors="replace").decode()
-    return {"role": "tool", "tool_call_id": call["id"], "content": content}, failure if isinstance(
-        failure, Retry
-    ) else None
+    retry = failure if isinstance(failure, Retry) else None
+    return {"role": "tool", "tool_call_id": call["id"], "content": content}, retry
 
 
 def _explain(error: Exception) -> str:

@@ -70,9 +70,8 @@ def ids_of(span: Span) -> tuple[str, str]:
     """The trace id, and the span's own if it is sampled, since exemplars link to it."""
     ids = span.get_span_context()
     if trace_id := ids.trace_id:
-        return trace_id.to_bytes(16).hex(), ids.span_id.to_bytes(
-            8
-        ).hex() if ids.trace_flags & TraceFlags.SAMPLED else ""
+        sampled = ids.trace_flags & TraceFlags.SAMPLED
+        return trace_id.to_bytes(16).hex(), ids.span_id.to_bytes(8).hex() if sampled else ""
     return "", ""
 
 
