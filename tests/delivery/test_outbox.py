@@ -35,6 +35,17 @@ spend(4); os.kill(os.getpid(), 15); spend(4)""",
 import signal
 ours = signal.signal(15, lambda *args: ours(*args))
 spend(8); os.kill(os.getpid(), 15); time.sleep(60)""",
+    "handler that gives way to the default": """
+import signal
+signal.signal(15, lambda *_: (signal.signal(15, signal.SIG_DFL), os.kill(os.getpid(), 15)))
+spend(8); os.kill(os.getpid(), 15); time.sleep(60)""",
+    "uvicorn": """
+import uvicorn
+async def app(scope, receive, send):
+    await receive(); await send({"type": "lifespan.startup.complete"}); os.kill(os.getpid(), 15)
+    await receive(); spend(8); await send({"type": "lifespan.shutdown.complete"})
+import signal; signal.signal(15, signal.SIG_DFL)  # as when uvicorn is what imports the application
+uvicorn.run(app, port=0); time.sleep(60)""",
     "threads": """
 import threading
 for _ in range(4): threading.Thread(target=lambda: (time.sleep(0.1), spend(2))).start()""",
@@ -46,6 +57,26 @@ for _ in range(3): os.wait()""",
     "terminated pool": """
 import multiprocessing
 with multiprocessing.get_context("fork").Pool(2) as pool: pool.map(spend, [2] * 4)""",
+    **{
+        f"{method} worker that blocks just as SIGTERM comes": f"""
+import multiprocessing, signal, threading
+def work():
+    spend(8)
+    threading.Timer(0.1, lambda: signal.pthread_kill(threading.get_ident(), 15)).start()
+    threading.Event().wait(20)
+    os._exit(1)
+if __name__ == "__main__":
+    worker = multiprocessing.get_context("{method}").Process(target=work)
+    worker.start(); worker.join(15); worker.kill()
+    assert worker.exitcode == -15"""
+        for method in ("fork", "spawn", "forkserver")
+    },
+    "child that is terminated at birth": """
+for _ in range(20):
+    if not (child := os.fork()): time.sleep(5); os._exit(0)
+    os.kill(child, 15)
+    assert os.waitpid(child, 0)[1] == 15
+spend(8)""",
     "spawned pool": """
 from concurrent.futures import ProcessPoolExecutor
 import multiprocessing
@@ -89,6 +120,27 @@ def test_every_way_of_ending_delivers_or_spools_each_call_once(tmp_path, shared_
     home.mkdir()
     run_python(PRELUDE + ENDINGS[ending], home, check=False, AGENTFUEL_URL=f"127.0.0.1:{free_port()}")
     assert spooled_calls(home) == 8
+
+
+def test_a_sigterm_at_any_line_of_the_backlog_loses_nothing(tmp_path):
+    source = """
+import itertools
+def interrupt_at(line):
+    def trace(frame, event, _):
+        if frame.f_code.co_filename.endswith("backlog.py") or frame.f_code.co_qualname == "Spool.write":
+            if next(lines) == line: os.kill(os.getpid(), 15)
+            return trace
+    lines = itertools.count()
+    spend(2); sys.settrace(trace); os._exit(0)
+
+for line in itertools.count():
+    if not os.fork(): interrupt_at(line)
+    if os.wait()[1] == 0: break
+print(line + 1)
+"""
+    quick = "from agentfuel.meter import core; core.EXIT_SECONDS = 0\n"
+    children = int(run_python(PRELUDE + quick + source, tmp_path, AGENTFUEL_URL=f"127.0.0.1:{free_port()}").stdout)
+    assert spooled_calls(tmp_path) == 2 * children > 40
 
 
 def test_the_next_process_sends_what_a_killed_one_had_spooled_while_the_sidecar_hung(tmp_path):

@@ -43,7 +43,7 @@ class Backlog:
         self.spool = spool
         self.batches: deque[Batch] = deque()
         self.ending, self.spooled_until = False, 0.0
-        self._loose: deque[bytes] = deque()
+        self._loose: dict[bytes, None] = {}
         self._events: Counter[tuple[Event, str]] = Counter()
         # Reentrant, because a finalizer or a signal handler can arrive here on a thread that is already inside.
         self._lock = threading.RLock()
@@ -51,7 +51,7 @@ class Backlog:
         self._warn_at = 0.0
 
     def put(self, record: Record) -> None:
-        self._loose.append(_encode(record))
+        self._loose[_encode(record)] = None
         # Callers that outrun the background thread do its work, which costs them less than losing spend.
         if self.ending or len(self._loose) > MAX_LOOSE_RECORDS:
             self.tend(last=self.ending)
@@ -71,10 +71,12 @@ class Backlog:
             return
         try:
             now = time.monotonic()
-            left = len(self._loose)
-            while records := [self._loose.popleft() for _ in range(min(left, BATCH_RECORDS, len(self._loose)))]:
-                left -= len(records)
-                self.batches.append(Batch(b"\n".join([*records, b""]), now))
+            # Copied first and removed after, so that a signal handler at any point finds every record somewhere.
+            records = list(self._loose)
+            for start in range(0, len(records), BATCH_RECORDS):
+                self.batches.append(Batch(b"\n".join([*records[start : start + BATCH_RECORDS], b""]), now))
+            for record in records:
+                self._loose.pop(record, None)
             self._spill(now, last)
             if self._events and (events or last):
                 with self._events_lock:

@@ -51,15 +51,15 @@ class Spool:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self._is_ours():
             raise PermissionError(errno.EPERM, "the folder belongs to another user")
-        with tempfile.NamedTemporaryFile(dir=self.folder, prefix=f"{len(lines)}-", delete=False) as file:
-            path = Path(file.name)
-            try:
-                file.write(lines)
-                file.close()
-                path.rename(f"{path}{os.urandom(8).hex()}.v1.jsonl")
-            except OSError:
-                path.unlink()
-                raise
+        # Not by tempfile, whose lock a signal handler could wait on for ever.
+        path = self.folder / f"{len(lines)}-{os.urandom(12).hex()}"
+        try:
+            path.touch(0o600)
+            path.write_bytes(lines)
+            path.rename(f"{path}.v1.jsonl")
+        except OSError:
+            path.unlink(missing_ok=True)
+            raise
         self._used_bytes += _on_disk(len(lines))
 
     def take(self, max_bytes: int) -> Parcel | None:
