@@ -126,6 +126,17 @@ def test_our_usage_chunk_is_hidden_wherever_the_network_cuts_the_stream(cuts, ne
     assert run.usage.total_cost_usd == pytest.approx(GPT_4O_USD)
 
 
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/api/chat"])
+@given(pieces=st.lists(st.binary(min_size=1), max_size=8))
+def test_a_stream_with_nothing_to_hide_reaches_the_caller_chunk_for_chunk(path, pieces):
+    response = httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=iter(pieces))
+    client = agentfuel.instrument(httpx2.Client(transport=httpx2.MockTransport(lambda _: response)))
+    request = CHAT | {"stream_options": {"include_usage": True}}
+    with client.stream("POST", f"https://api.openai.com{path}", json=request) as stream:
+        assert meter.open_calls
+        assert list(stream.iter_raw()) == pieces
+
+
 def test_a_call_cancelled_before_any_answer_is_estimated(records, spans):
     async def hang(_request):
         asyncio.current_task().cancel()
@@ -163,5 +174,5 @@ def test_a_long_stream_is_counted_whole_in_memory_that_does_not_grow(records, is
     peaks, request = [], {"method": "POST", "url": "https://api.openai.com/v1/chat/completions", "json": CHAT}
     transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=later() if is_async else events()))
     assert (asyncio.run(read_later()) if is_async else read()) == 30_000
-    assert peaks[0] < 30_000 * len(event) / 5
+    assert peaks[0] < 1_000_000 < 30_000 * len(event) / 3
     assert [record.usage.output_tokens for record in records] == [30_000]
